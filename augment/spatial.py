@@ -1,0 +1,36 @@
+"""Crop, flip and cutout as whole-batch tensor operations. `draws` are uniform numbers on the CPU, a row an image."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor
+
+
+def crop_and_flip(images: Tensor, draws: Tensor, padding: int, flip: bool) -> Tensor:
+    """Pad with black and crop at the offset in `draws[:, :2]`; mirror where `draws[:, 2]` is below a half."""
+    count, channels, height, width = images.shape
+    padded = F.pad(images, [padding] * 4).contiguous()
+    tall, wide = padded.shape[-2:]
+    top, left = (draws[:, :2] * (2 * padding + 1)).long().unbind(1)
+    source = torch.arange(count)
+    if flip:
+        mirrored = (draws[:, 2] < 0.5).nonzero()[:, 0].to(images.device, non_blocking=True)
+        padded.index_copy_(0, mirrored, padded.index_select(0, mirrored).flip(-1))
+    corners = (source * channels * tall * wide + top * wide + left).to(images.device, non_blocking=True)
+    planes = torch.arange(channels, device=images.device) * tall * wide
+    # Every crop is a window of the flat buffer, so one indexed read copies whole rows at a time.
+    windows = padded.as_strided((padded.numel() - (height - 1) * wide - width + 1, height, width), (1, wide, 1))
+    crops = windows.index_select(0, (corners[:, None] + planes).flatten())
+    return rearrange(crops, "(n c) h w -> n c h w", c=channels)
+
+
+def cutout(images: Tensor, draws: Tensor, share: float) -> Tensor:
+    """Blacken a box of `share` of each side, centred at `draws[:, :2]`. It may reach over the edge."""
+    draws = draws.to(images.device, non_blocking=True)
+    inside = []
+    for axis, length in enumerate(images.shape[-2:]):
+        side = round(share * length)
+        start = (draws[:, axis, None] * length).long() - side // 2
+        offset = torch.arange(length, device=images.device) - start
+        inside.append(((offset >= 0) & (offset < side)).to(images.dtype))
+    return images * (1 - rearrange(inside[0], "n h -> n 1 h 1") * rearrange(inside[1], "n w -> n 1 1 w"))

@@ -1,0 +1,1 @@
+"""The command line. Flags are parsed before torch is imported."""

@@ -1,0 +1,47 @@
+"""Running a recipe from its command line."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from cores_star.cli.exits import short_exits, stop_with_launcher
+from cores_star.cli.flags import parse_flags
+from cores_star.settings.config import Config
+from cores_star.settings.flat import changed_settings
+from cores_star.settings.resolve import resolve_run
+
+
+def launch(recipe: Config, description: str | None = None, arguments: Sequence[str] | None = None) -> None:
+    """Train with `recipe`, whose settings lie over the preset's and under the command line's."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    started: list[Path] = []
+    with short_exits(lambda: _how_to_continue(started)):
+        flags, given = parse_flags(recipe, arguments, description or "")
+        config = resolve_run(changed_settings(recipe), given, flags.config, flags.out, flags.resume)
+
+        from cores_star.engine.runtime import is_launched
+        from cores_star.pipeline import run
+
+        if is_launched():
+            stop_with_launcher()
+        run(config, flags.out, flags.resume, on_start=started.append)
+        _leave_process_group()
+
+
+def _leave_process_group() -> None:
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def _how_to_continue(started: list[Path]) -> str:
+    if not started:
+        return "Nothing was trained yet."
+    processes = os.environ.get("LOCAL_WORLD_SIZE", "1")
+    launcher = ["accelerate", "launch"] if processes == "1" else ["torchrun", "--nproc_per_node", processes]
+    module = getattr(sys.modules["__main__"], "__spec__", None)
+    program = ["-m", module.name] if module else [sys.argv[0]]
+    return f"Continue with:\n  {shlex.join([*launcher, *program, '--out', str(started[0]), '--resume'])}"

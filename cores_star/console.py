@@ -1,0 +1,44 @@
+"""Messages and progress bars. Of several processes, only the first speaks."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
+
+Item = TypeVar("Item")
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(message: str) -> None:
+    if _is_first_process():
+        tqdm.write(message)
+        sys.stdout.flush()
+
+
+def warn(message: str) -> None:
+    if _is_first_process():
+        tqdm.write(f"Warning: {message}", file=sys.stderr)
+
+
+def progress(items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:
+    """A bar in a terminal; in a log file, a line now and then."""
+    in_terminal = sys.stderr.isatty()
+    started = spoke = time.monotonic()
+    with tqdm(desc=description, total=total, unit=unit, leave=False, disable=not (in_terminal and _is_first_process())) as bar:
+        for done, item in enumerate(items, 1):
+            yield item
+            bar.update()
+            if not in_terminal and (now := time.monotonic()) - spoke > _SECONDS_BETWEEN_LOG_LINES:
+                spoke = now
+                say(f"{description}: {done / total:.0%}, {duration((now - started) / done * (total - done))} left")
+
+
+def duration(seconds: float) -> str:
+    return tqdm.format_interval(seconds)

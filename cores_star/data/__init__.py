@@ -1,0 +1,1 @@
+"""From files to one uint8 array of images with labels."""

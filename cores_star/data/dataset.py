@@ -1,0 +1,94 @@
+"""The data of a run, whatever its source."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from cores_star.errors import CoresStarError, listed
+from cores_star.seeds import random_state
+
+UNLABELLED = -1
+MOST_IMAGES = 2_000_000
+MOST_CLASSES = 5_000
+# The sieve holds a probability for every pair of image and class.
+MOST_IMAGE_CLASS_PAIRS = 250_000_000
+_CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """Images that are only ever scored."""
+
+    images: np.ndarray
+    labels: np.ndarray
+    name: str = "test"
+    """`validation` if they were cut from the noisy training set."""
+    ids: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData:
+    images: np.ndarray
+    """uint8, [count, channels, height, width]; possibly memory-mapped."""
+    labels: np.ndarray
+    ids: np.ndarray
+    """Positions in the source, or paths."""
+    class_names: list[str]
+    source_size: int
+    """Images in the source, before any subset."""
+    true_labels: np.ndarray | None = None
+    """For scoring only."""
+    held_out: HeldOut | None = None
+    folder: Path | None = None
+    """What ids are relative to, if they are paths."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Identifies the pixels, labels and class names that are trained on."""
+        checksum = hashlib.sha256(repr((self.images.shape, self.class_names)).encode())
+        checksum.update(self.labels.astype("<i8").tobytes())
+        for rows in chunks(self.images):
+            checksum.update(np.ascontiguousarray(self.images[rows]).data)
+        return checksum.hexdigest()
+
+    def subset(self, rows: np.ndarray) -> "TrainingData":
+        true_labels = None if self.true_labels is None else self.true_labels[rows]
+        return replace(
+            self, images=self.images[rows], labels=self.labels[rows], ids=self.ids[rows], true_labels=true_labels
+        )
+
+
+def chunks(images: np.ndarray) -> Iterator[slice]:
+    """Slices small enough to work on at once."""
+    step = max(1, _CHUNK_BYTES // int(np.prod(images.shape[1:])))
+    return (slice(start, start + step) for start in range(0, len(images), step))
+
+
+def seeded_subset(count: int, limit: int | None, seed: int) -> np.ndarray:
+    return np.sort(random_state(seed, "subset").permutation(count)[:limit])
+
+
+def check_limits(images: int, class_names: list[str]) -> None:
+    classes = len(class_names)
+    if classes < 2:
+        raise CoresStarError(f"A classifier needs at least two classes; found {listed(class_names) or 'none'}.")
+    if classes > MOST_CLASSES:
+        raise CoresStarError(
+            f"Found {classes:,} classes; the limit is {MOST_CLASSES:,}. Check that the labels are not names or ids."
+        )
+    if images > MOST_IMAGES or images * classes > MOST_IMAGE_CLASS_PAIRS:
+        raise CoresStarError(
+            f"{images:,} images in {classes:,} classes pass the limit of {MOST_IMAGES:,} images or "
+            f"{MOST_IMAGE_CLASS_PAIRS:,} images times classes. Train on a part of them."
+        )

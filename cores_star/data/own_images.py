@@ -1,0 +1,115 @@
+"""Users' own images, from class folders or a table, with optional test images or a validation share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cores_star.console import warn
+from cores_star.data.dataset import UNLABELLED, HeldOut, TrainingData, check_limits, seeded_subset
+from cores_star.data.image_cache import decode_cached
+from cores_star.data.label_files import read_labels
+from cores_star.data.listing import Listing, class_names_of, list_class_folders, locate
+from cores_star.data.spreadsheets import TABLE_SUFFIXES
+from cores_star.data.table import read_table
+from cores_star.errors import CoresStarError, listed
+from cores_star.seeds import random_state
+from cores_star.settings.config import DataConfig
+
+_PROBLEMS_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class _Readable:
+    images: np.ndarray
+    labels: np.ndarray
+    ids: list[str]
+
+
+def load_own_images(settings: DataConfig) -> TrainingData:
+    assert settings.root is not None and settings.seed is not None
+    listing = _list(Path(settings.root), "--data.root", settings)
+    class_names = class_names_of(listing.labels, settings.root)
+    if Path(settings.root).is_dir() and (len(class_names) < 2 or {"train", "test"} <= set(class_names)):
+        raise CoresStarError(
+            f"--data.root needs one folder per class, but {settings.root} holds {listed(class_names) or 'no folders'}. "
+            "Point it at the folder that holds the class folders, or at a table of paths and labels."
+        )
+    check_limits(len(listing.ids), class_names)
+    labels = _numbered(listing, class_names)
+    if settings.labels:
+        labels = read_labels(settings.labels, len(labels), len(class_names), None)
+    rows = seeded_subset(len(labels), settings.limit, settings.seed)
+
+    parts = {}
+    if settings.test:
+        test = _list(Path(settings.test), "--data.test", settings)
+        test_labels = _numbered(test, class_names)
+        parts["test"] = (test, test_labels, np.flatnonzero(test_labels != UNLABELLED))
+    elif settings.validation:
+        held = _validation_rows(rows, labels, settings.validation, settings.seed)
+        parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
+    parts["training"] = (listing, labels, rows)
+
+    problems: list[str] = []
+    loaded = {name: _load(*part, settings.image_size, problems) for name, part in parts.items()}
+    report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
+    training, held_out = loaded.pop("training"), None
+    for name, part in loaded.items():
+        if not part.ids:
+            raise CoresStarError(f"No labelled image is left for the {name} set. Check --data.{name}.")
+        held_out = HeldOut(images=part.images, labels=part.labels, name=name, ids=part.ids)
+    return TrainingData(
+        images=training.images,
+        labels=training.labels,
+        ids=np.array(training.ids, dtype=str),
+        class_names=class_names,
+        source_size=len(labels),
+        held_out=held_out,
+        folder=listing.folder,
+    )
+
+
+def report_problems(problems: list[str], skip: bool, flag: str) -> None:
+    if not problems:
+        return
+    lines = "  " + listed(problems, _PROBLEMS_SHOWN, "\n  ")
+    if not skip:
+        raise CoresStarError(f"Missing or unreadable images ({len(problems):,}):\n{lines}\nFix them, or add {flag}.")
+    warn(f"skipping missing or unreadable images ({len(problems):,}):\n{lines}")
+
+
+def _list(source: Path, flag: str, settings: DataConfig) -> Listing:
+    if source.is_dir():
+        return list_class_folders(source)
+    if source.is_file() and source.suffix.lower() in TABLE_SUFFIXES:
+        return read_table(source, settings.path_column, settings.label_column)
+    problem = "is of another kind" if source.exists() else "does not exist"
+    raise CoresStarError(f"{flag} takes a folder of class folders or a CSV, TSV or xlsx table, but {source} {problem}.")
+
+
+def _numbered(listing: Listing, class_names: list[str]) -> np.ndarray:
+    numbers = {name: number for number, name in enumerate(class_names)} | {"": UNLABELLED}
+    if unknown := sorted(set(listing.labels) - set(numbers)):
+        raise CoresStarError(
+            f"The test set has classes that the training set lacks: {listed([repr(name) for name in unknown])}. "
+            "Add training images for them, or take them out of --data.test."
+        )
+    return np.array([numbers[label] for label in listing.labels], dtype=np.int64)
+
+
+def _validation_rows(rows: np.ndarray, labels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """The same share of every class, rounded so that no class loses its last image."""
+    random = random_state(seed, "validation")
+    held = []
+    for label in range(labels.max() + 1):
+        members = random.permutation(rows[labels[rows] == label])
+        held.append(members[: min(round(share * len(members)), max(len(members) - 1, 0))])
+    return np.sort(np.concatenate(held))
+
+
+def _load(listing: Listing, labels: np.ndarray, rows: np.ndarray, side: int, problems: list[str]) -> _Readable:
+    decoded = decode_cached([locate(listing.folder, listing.ids[row]) for row in rows], listing.folder, side)
+    problems += [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
+    rows = np.delete(rows, list(decoded.problems))
+    return _Readable(decoded.images, labels[rows], [listing.ids[row] for row in rows])

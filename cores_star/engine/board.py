@@ -1,0 +1,58 @@
+"""The TensorBoard log. A step is an epoch, counted from 1 through both stages."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+
+from cores_star.errors import CoresStarError
+
+
+class Board:
+    """Writes nothing if `folder` is None, as in every process but the main one."""
+
+    def __init__(self, folder: Path | None, finished_epochs: int) -> None:
+        self.folder = folder
+        self._writer: SummaryWriter | None = None
+        if folder is not None:
+            if finished_epochs == 0:
+                for stale in folder.glob("events.out.tfevents.*"):
+                    stale.unlink()
+            elif any(time.time() - file.stat().st_mtime < 1 for file in folder.glob("events.out.tfevents.*")):
+                time.sleep(1)  # files are read in the order of their names, which count whole seconds
+            self._writer = SummaryWriter(str(folder), purge_step=finished_epochs + 1 if finished_epochs else None)
+
+    def _write(self, action: Callable[[SummaryWriter], object]) -> None:
+        try:
+            if self._writer is not None:
+                action(self._writer)
+        except OSError as error:
+            self._writer = None
+            raise CoresStarError(
+                f"Cannot write to {self.folder}: {error.strerror}. Earlier files are intact. Check the free space there."
+            ) from error
+
+    def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
+        self._write(lambda writer: [writer.add_scalar(f"{group}/{name}", value, step) for name, value in values.items()])
+
+    def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
+        if len(values):
+            self._write(lambda writer: writer.add_histogram(tag, values, step, bins="sqrt", max_bins=60))
+
+    def image(self, tag: str, image: Tensor) -> None:
+        self._write(lambda writer: writer.add_image(tag, image, 0))
+
+    def settings(self, settings: Mapping[str, object]) -> None:
+        rows = "".join(f"| {name} | `{str(value).replace('`', '')}` |\n" for name, value in settings.items())
+        self._write(lambda writer: writer.add_text("settings", f"| Setting | Value |\n|---|---|\n{rows}", 0))
+
+    def flush(self) -> None:
+        self._write(SummaryWriter.flush)
+
+    def close(self) -> None:
+        with suppress(CoresStarError):
+            self._write(SummaryWriter.close)

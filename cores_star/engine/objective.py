@@ -1,0 +1,76 @@
+"""What the loop asks of an objective, and the batches that they exchange."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+_FEWEST_ROWS = 2  # BatchNorm cannot train on one
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Samples of a batch, on the CPU."""
+
+    index: Tensor
+    draws: Tensor
+    """The random numbers that decide each one's views."""
+    real: Tensor
+    """1, or 0 for padding."""
+    total: int
+    """The size of the whole batch, before sharding."""
+
+    def shard(self, number: int, shards: int) -> "Rows":
+        """Never empty, because every process must run the backward pass."""
+        chosen = torch.arange(self.total)[number::shards]
+        real = torch.ones(max(len(chosen), _FEWEST_ROWS))
+        real[len(chosen) :] = 0
+        chosen = torch.cat([chosen, torch.arange(len(real) - len(chosen)) % self.total])
+        return Rows(self.index[chosen], self.draws[chosen], real, self.total)
+
+
+Batch = tuple[Rows, ...]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One shard's contribution. Summed over all shards of a batch, each field is the batch's figure."""
+
+    value: Tensor
+    terms: dict[str, Tensor]
+    """For the log."""
+    weight: Tensor | None = None
+    """If given, the batch's gradient is divided by its sum."""
+
+
+class Objective(ABC):
+    name: str
+
+    @property
+    @abstractmethod
+    def epochs(self) -> int: ...
+
+    @abstractmethod
+    def batches(self, epoch: int, generator: torch.Generator) -> list[Batch]:
+        """Start an epoch. The same in every process."""
+
+    @abstractmethod
+    def loss(self, network: nn.Module, batch: Batch) -> Loss:
+        """Must not wait for the device."""
+
+    @abstractmethod
+    def logit_shift(self) -> Tensor:
+        """What to add to the network's logits when predicting."""
+
+    def loss_scale(self, epoch: int) -> float:
+        """How many times larger than cross-entropy's the gradient is."""
+        return 1.0
+
+    def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
+        """Work between epochs, and figures for the log."""
+        return {}
+
+    def state(self) -> dict[str, Tensor]:
+        """All that it carries from one epoch to the next. Resuming writes into these tensors."""
+        return {}

@@ -1,0 +1,79 @@
+"""The optimisers. Each parameter group carries its own share of the scheduled learning rate."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cores_star.settings.config import OptimiserConfig
+
+# Keller Jordan's coefficients for the Newton-Schulz iteration.
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+
+
+def _orthogonalised(matrix: Tensor) -> Tensor:
+    a, b, c = _NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(3):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=b, alpha=c), matrix, beta=a)
+    return matrix
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov SGD, with orthogonalised updates and a fixed norm for the groups marked `orthogonal`.
+
+    torch.optim.Muon takes no convolution filters and computes in bfloat16, which is very slow on most CPUs.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
+        super().__init__(groups, {"lr": lr, "momentum": 0.85, "weight_decay": 0.0, "orthogonal": False})
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
+                gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
+                state = self.state[parameter]
+                if not state:
+                    state["momentum_buffer"] = torch.zeros_like(parameter)
+                momentum = state["momentum_buffer"].mul_(group["momentum"]).add_(gradient)
+                update = gradient.add_(momentum, alpha=group["momentum"])
+                if group["orthogonal"]:
+                    # BatchNorm follows, so the norm changes no output; fixing it fixes the relative step size.
+                    parameter.mul_(len(parameter) ** 0.5 / parameter.square().sum().sqrt())
+                    update = _orthogonalised(update.flatten(1)).view(parameter.shape)
+                parameter.sub_(update, alpha=group["lr"])
+
+
+def build_optimiser(network: nn.Module, config: OptimiserConfig) -> torch.optim.Optimizer:
+    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    rate, decay = config.learning_rate, config.weight_decay
+    if config.kind == "sgd":
+        return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)
+    if config.kind == "adamw":
+        # A new head on a pretrained body has further to go than the body has.
+        head = [parameter for name, parameter in network.named_parameters() if name.startswith("head.")]
+        fine_tuning = hasattr(network, "preprocess") and bool(head)
+        body = [parameter for parameter in parameters if not any(parameter is other for other in head)]
+        groups: list[dict[str, Any]] = [
+            {"params": body, "scale_free": True},
+            {"params": head, "scale_free": True, "rate_factor": 10.0 if fine_tuning else 1.0},
+        ]
+        return torch.optim.AdamW([group for group in groups if group["params"]], rate, weight_decay=decay)
+    filters = {"momentum": config.momentum, "orthogonal": True, "scale_free": True}
+    groups = [
+        {"params": [parameter for parameter in parameters if parameter.ndim > 2]} | filters,
+        {"params": [parameter for parameter in parameters if parameter.ndim == 2], "weight_decay": 2e-3},
+        {"params": [parameter for parameter in parameters if parameter.ndim < 2], "rate_factor": 5.0},
+    ]
+    return Muon(groups, rate)
+
+
+def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float, loss_scale: float) -> float:
+    """Divide by `loss_scale` wherever a larger gradient would mean a larger step. Returns the first group's rate."""
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group.get("rate_factor", 1.0) / (1.0 if group.get("scale_free") else loss_scale)
+    return optimiser.param_groups[0]["lr"]

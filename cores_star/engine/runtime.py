@@ -1,0 +1,150 @@
+"""The processes, device, threads and precision of a run, through Accelerate."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
+from accelerate.utils import (
+    DistributedDataParallelKwargs,
+    GradientAccumulationPlugin,
+    InitProcessGroupKwargs,
+    broadcast,
+    broadcast_object_list,
+)
+from joblib import cpu_count
+from torch import Tensor, nn
+
+from cores_star.console import warn
+from cores_star.errors import CoresStarError
+from cores_star.settings.config import BUILT_IN_MODELS, Config
+
+Result = TypeVar("Result")
+
+
+def has_gpu() -> bool:
+    forced_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes")
+    return not forced_cpu and torch.accelerator.is_available()
+
+
+def choose_precision(config: Config) -> str:
+    if config.mixed_precision is not None:
+        return config.mixed_precision
+    if config.preset == "full" and has_gpu() and torch.cuda.is_available():
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "no"
+
+
+class Runtime:
+    def __init__(self, config: Config) -> None:
+        on_cpu = not has_gpu()
+        precision = choose_precision(config)
+        launched = _check_launch(on_cpu)
+        if AcceleratorState._shared_state:
+            AcceleratorState._reset_state()  # Accelerate allows one precision per process otherwise
+        self.accelerator = Accelerator(
+            cpu=on_cpu,
+            mixed_precision=precision,
+            # The loop accumulates by itself, because it normalises by a count known only afterwards.
+            gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1),
+            kwargs_handlers=[
+                DistributedDataParallelKwargs(
+                    broadcast_buffers=False, find_unused_parameters=config.model.name not in BUILT_IN_MODELS
+                ),
+                InitProcessGroupKwargs(backend=None, timeout=timedelta(minutes=30)),
+            ],
+        )
+        self.device: torch.device = torch.device("cpu") if on_cpu else self.accelerator.device
+        self.rank: int = self.accelerator.process_index
+        self.world_size: int = self.accelerator.num_processes
+        if self.world_size != launched:
+            raise _unconnected(launched)
+        torch.set_num_threads(config.threads or _default_threads())
+        if on_cpu:
+            _keep_freed_memory()
+            _warn_about_cpu_settings(precision, config.sync_batchnorm and self.world_size > 1)
+        else:
+            torch.backends.cudnn.benchmark = True
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    def total(self, tensor: Tensor) -> Tensor:
+        """The sum over all processes."""
+        return self.accelerator.reduce(tensor, "sum") if self.world_size > 1 else tensor
+
+    def share(self, tensor: Tensor) -> Tensor:
+        """The main process's values, for results whose rounding may differ between machines."""
+        return broadcast(tensor) if self.world_size > 1 else tensor
+
+    def share_buffers(self, module: nn.Module) -> None:
+        for buffer in module.buffers() if self.world_size > 1 else ():
+            buffer.copy_(self.share(buffer.contiguous()))
+
+    def on_main(self, work: Callable[[], Result]) -> Result:
+        """Run `work` in the main process alone. Every process gets its result or its error."""
+        if self.world_size == 1:
+            return work()
+        outcome: list = [None]
+        if self.is_main:
+            try:
+                outcome = [work()]
+            except CoresStarError as error:
+                outcome = [CoresStarError(str(error))]
+        (result,) = broadcast_object_list(outcome)
+        if isinstance(result, CoresStarError):
+            raise result
+        return result
+
+
+def _check_launch(on_cpu: bool) -> int:
+    """The number of processes that the launcher started."""
+    launched = int(os.environ.get("WORLD_SIZE") or 1)
+    if launched > 1 and not all(name in os.environ for name in ("RANK", "MASTER_ADDR", "MASTER_PORT")):
+        raise _unconnected(launched)
+    if on_cpu and platform.system() == "Linux" and os.environ.get("LOCAL_WORLD_SIZE") == str(launched):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # the host's name need not resolve
+    return launched
+
+
+def _unconnected(launched: int) -> CoresStarError:
+    return CoresStarError(
+        f"WORLD_SIZE is {launched}, but the processes cannot form a group and would overwrite each other's files. "
+        f"Launch with torchrun --nproc_per_node {launched} or accelerate launch, or unset WORLD_SIZE."
+    )
+
+
+def is_launched() -> bool:
+    return "ACCELERATE_MIXED_PRECISION" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _default_threads() -> int:
+    requested = os.environ.get("OMP_NUM_THREADS", "")
+    # Both launchers set this to 1 unasked, which would leave all other cores idle.
+    if requested.isdigit() and int(requested) > (1 if is_launched() else 0):
+        return int(requested)
+    return max(1, cpu_count(only_physical_cores=True) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel after every step, and faults them in again in the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**29)
+
+
+def _warn_about_cpu_settings(precision: str, sync_batchnorm: bool) -> None:
+    if precision == "fp16":
+        warn("fp16 is ignored on a CPU: this run uses fp32.")
+    if precision == "bf16":
+        warn("bf16 is many times slower than fp32 on a CPU without native support for it.")
+    if sync_batchnorm:
+        warn("--sync_batchnorm is ignored on a CPU: PyTorch offers it on GPUs only.")

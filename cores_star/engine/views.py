@@ -1,0 +1,88 @@
+"""Network inputs by sample index: augmented pixels, or a frozen backbone's cached features."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from augment import Strong, Weak
+from cores_star.engine.objective import Rows
+from cores_star.settings.config import AugmentConfig
+
+
+class Views(Protocol):
+    device: torch.device
+    evaluation_batch: int
+
+    def __len__(self) -> int: ...
+    def plain(self, index: Tensor) -> Tensor: ...
+    def weak(self, rows: Rows) -> Tensor: ...
+    def strong(self, rows: Rows) -> Tensor: ...
+
+
+def augmentations(config: AugmentConfig, side: int) -> tuple[Weak, Strong]:
+    padding = round(config.padding * side)
+    return (
+        Weak(padding=padding, flip=config.flip),
+        Strong(policy=config.policy, padding=padding, flip=config.flip, cutout=config.cutout),
+    )
+
+
+def evaluation_batch(height: int, width: int) -> int:
+    return min(max(2**18 // (height * width), 8), 1024)
+
+
+def _resident(values: Tensor, device: torch.device) -> Tensor:
+    """On the device if that leaves it room to train; otherwise batches are copied over one by one."""
+    if device.type == "cuda" and values.nbytes > 0.4 * torch.cuda.mem_get_info(device)[0]:
+        return values
+    return values.to(device)
+
+
+def _gather(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
+    return values.index_select(0, index.to(values.device, non_blocking=True)).to(device, non_blocking=True)
+
+
+class PixelViews:
+    def __init__(self, images: np.ndarray, config: AugmentConfig, device: torch.device) -> None:
+        self.device = device
+        self.images = _resident(torch.from_numpy(images), device)
+        self.evaluation_batch = evaluation_batch(*images.shape[-2:])
+        self._weak, self._strong = augmentations(config, min(images.shape[-2:]))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def plain(self, index: Tensor) -> Tensor:
+        return _gather(self.images, index, self.device) / 255
+
+    def weak(self, rows: Rows) -> Tensor:
+        return self._weak(_gather(self.images, rows.index, self.device), draws=rows.draws) / 255
+
+    def strong(self, rows: Rows) -> Tensor:
+        return self._strong(_gather(self.images, rows.index, self.device), draws=rows.draws) / 255
+
+
+class FeatureViews:
+    """`features` is [images, views, size]. The first view is the unchanged image, which also serves as the weak one."""
+
+    evaluation_batch = 8192
+
+    def __init__(self, features: Tensor, device: torch.device) -> None:
+        self.device = device
+        self.count, self.views = features.shape[:2]
+        self.features = _resident(features.flatten(0, 1), device)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def plain(self, index: Tensor) -> Tensor:
+        return _gather(self.features, index * self.views, self.device)
+
+    def weak(self, rows: Rows) -> Tensor:
+        return self.plain(rows.index)
+
+    def strong(self, rows: Rows) -> Tensor:
+        view = 1 + (rows.draws[:, 0] * (self.views - 1)).long()
+        return _gather(self.features, rows.index * self.views + view, self.device)

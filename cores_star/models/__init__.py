@@ -1,0 +1,1 @@
+"""Networks, and the exported classifier built around one."""

@@ -1,0 +1,61 @@
+"""A small network that learns in a few epochs: fixed whitening filters, early pooling, identity initialisation."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+_WHITENING_COMPONENTS = 16
+_PATCH = 3
+_EIGENVALUE_FLOOR = 5e-4
+_MOST_PATCHES = 200_000
+_LOGIT_SCALE = 0.25
+
+
+class Whitening(nn.Module):
+    """Projects patches on their principal components, with both signs. Being fixed, it needs no backward pass."""
+
+    filters: Tensor
+
+    def __init__(self, channels: int, side: int) -> None:
+        super().__init__()
+        self.stride = 2 if side > 16 else 1
+        components = min(_WHITENING_COMPONENTS, channels * _PATCH**2)
+        self.register_buffer("filters", torch.zeros(2 * components, channels, _PATCH, _PATCH))
+
+    def fit(self, images: Tensor) -> None:
+        images = images[:: 1 + len(images) * images[0, 0].numel() // (self.stride**2 * _MOST_PATCHES)]
+        patches = rearrange(F.unfold(images, _PATCH, stride=self.stride), "n d p -> (n p) d").double()
+        variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+        whitened = (directions / (variances + _EIGENVALUE_FLOOR).sqrt()).T[-len(self.filters) // 2 :]
+        self.filters.copy_(torch.cat([whitened, -whitened]).reshape(self.filters.shape))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.conv2d(images, self.filters, stride=self.stride, padding=1).relu_()
+
+
+def _layer(inputs: int, outputs: int, *, pool: bool = False) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    nn.init.dirac_(convolution.weight[:inputs])
+    norm = nn.BatchNorm2d(outputs, momentum=0.3)
+    norm.weight.requires_grad_(False)  # the next layer's normalisation makes a scale redundant
+    return nn.Sequential(convolution, nn.MaxPool2d(2) if pool else nn.Identity(), norm, nn.ReLU(inplace=True))
+
+
+class FastNet(nn.Module):
+    def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.whitening = Whitening(channels, side)
+        self.body = nn.Sequential(
+            _layer(len(self.whitening.filters), width, pool=side >= 8),
+            _layer(width, width),
+            _layer(width, 2 * width, pool=side >= 4),
+            _layer(2 * width, 2 * width),
+            _layer(2 * width, 4 * width),
+            nn.AdaptiveMaxPool2d(1),
+            nn.Flatten(),
+        )
+        self.head = nn.Linear(4 * width, classes, bias=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.body(self.whitening(images))) * _LOGIT_SCALE

@@ -1,0 +1,15 @@
+"""CIFAR-style ResNets: torchvision's, with a 3x3 stem and no pooling before the first block."""
+
+from torch import nn
+
+
+def cifar_resnet(name: str, channels: int, classes: int) -> nn.Module:
+    from torchvision.models import get_model  # seconds to import, and the other networks do without
+
+    network = get_model(name, num_classes=classes)
+    network.conv1 = nn.Conv2d(channels, 64, 3, padding=1, bias=False)
+    network.maxpool = nn.Identity()
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.reset_parameters()  # PyTorch's default initialisation in place of torchvision's
+    return network

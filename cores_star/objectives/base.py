@@ -1,0 +1,29 @@
+"""What the three objectives share: the views, the given labels and their frequencies."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cores_star.data.dataset import UNLABELLED
+from cores_star.engine.objective import Objective, Rows
+from cores_star.engine.runtime import Runtime
+from cores_star.engine.views import Views
+from cores_star.settings.config import Config
+
+
+class LabelledObjective(Objective):
+    def __init__(self, config: Config, views: Views, labels: np.ndarray, classes: int, runtime: Runtime) -> None:
+        self.config, self.views, self.classes, self.runtime = config, views, classes, runtime
+        self.device = views.device
+        self.adaptive = config.sieve.rule == "adaptive"
+        self.host_labels = torch.from_numpy(labels)
+        self.labels = self.host_labels.to(self.device)
+        self.labelled = (self.host_labels != UNLABELLED).nonzero()[:, 0]
+
+    def on_device(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The rows' indices, and each one's share of the batch mean."""
+        return rows.index.to(self.device, non_blocking=True), (rows.real / rows.total).to(self.device, non_blocking=True)
+
+    def log_frequencies(self, index: Tensor) -> Tensor:
+        counts = self.host_labels[index].bincount(minlength=self.classes) + 1.0
+        return (counts / counts.sum()).log().to(self.device)

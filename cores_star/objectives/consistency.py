@@ -1,0 +1,100 @@
+"""Stage two: cross-entropy on the clean samples, weak-to-strong consistency on the others."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cores_star.engine.evaluation import logits_of
+from cores_star.engine.objective import Batch, Loss, Rows
+from cores_star.engine.runtime import Runtime
+from cores_star.engine.views import Views
+from cores_star.losses import consistency_loss, cross_entropy
+from cores_star.objectives.base import LabelledObjective
+from cores_star.objectives.batching import cut, cycled, stratified
+from cores_star.settings.config import Config
+from cores_star.verdict import Verdict, adaptive_scores
+
+_SHARPENING = 2.0
+
+
+def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
+    """The authors' 80, 160 and 240 beside a clean 320, at noise 0.2, 0.4 and 0.6."""
+    return math.ceil(round(1.25 * corrupted_share * clean_batch, 6))
+
+
+def consistency_weight(corrupted_share: float) -> float:
+    """The authors' weights at their three noise rates, joined by straight lines."""
+    return float(np.interp(corrupted_share, [0, 0.2, 0.4, 0.6], [0, 0.2, 0.4, 0.9]))
+
+
+class Consistency(LabelledObjective):
+    name = "consistency"
+
+    def __init__(
+        self, config: Config, views: Views, labels: np.ndarray, classes: int, runtime: Runtime, verdict: Verdict
+    ) -> None:
+        super().__init__(config, views, labels, classes, runtime)
+        self.verdict = Verdict(verdict.clean.clone(), verdict.scores.clone())
+        reviews = min(config.consistency.reviews, self.epochs) if self.adaptive else 0
+        self.review_epochs = [math.ceil(self.epochs * number / reviews) - 1 for number in range(1, reviews + 1)]
+        self.average = torch.zeros(len(labels) if reviews else 0, classes, device=self.device)
+
+    @property
+    def epochs(self) -> int:
+        assert self.config.consistency.epochs is not None
+        return self.config.consistency.epochs
+
+    def batches(self, epoch: int, generator: torch.Generator) -> list[Batch]:
+        settings = self.config.consistency
+        assert settings.batch_size is not None
+        clean, corrupted = self.verdict.clean.nonzero()[:, 0], (~self.verdict.clean).nonzero()[:, 0]
+        share = len(corrupted) / len(self.labels)
+        self.weight = consistency_weight(share) if settings.weight is None else settings.weight
+        if self.config.method == "clean-only":
+            self.weight = 0.0
+        self._adjustment = self.logit_shift()
+        clean_batches = cut(stratified(clean, self.host_labels, generator), settings.batch_size, generator)
+        if not (len(corrupted) and self.weight):
+            return [(rows,) for rows in clean_batches]
+        size = corrupted_batch_size(min(settings.batch_size, len(clean)), share)
+        corrupted_batches = cut(cycled(corrupted, size * len(clean_batches), generator), size, generator)
+        return list(zip(clean_batches, corrupted_batches, strict=True))
+
+    def loss(self, network: nn.Module, batch: Batch) -> Loss:
+        clean = batch[0]
+        index, shares = self.on_device(clean)
+        inputs = self.views.strong(clean) if self.config.consistency.strong_clean else self.views.weak(clean)
+        if len(batch) == 1:
+            logits, consistency = network(inputs), shares.new_zeros(())
+        else:
+            logits, consistency = self._with_consistency(network, inputs, batch[1])
+        fit = (cross_entropy(logits + self._adjustment, self.labels[index]) * shares).sum()
+        return Loss(fit + self.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
+
+    def _with_consistency(self, network: nn.Module, inputs: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor]:
+        weak, strong = self.views.weak(corrupted), self.views.strong(corrupted)
+        if self.adaptive:
+            with torch.no_grad():  # a pass of its own spares the weak views the backward pass
+                target = network(weak).float() * _SHARPENING
+            logits, predicted = network(torch.cat([inputs, strong])).split([len(inputs), len(strong)])
+        else:
+            logits, target, predicted = network(torch.cat([inputs, weak, strong])).split([len(inputs), len(weak), len(strong)])
+        return logits, (consistency_loss(target, predicted) * self.on_device(corrupted)[1]).sum()
+
+    def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
+        figures = {"weight": self.weight, "kept_share": int(self.verdict.clean.sum()) / len(self.labelled)}
+        if epoch in self.review_epochs:
+            # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
+            logits = logits_of(network, self.views, self.classes, self.runtime)
+            self.average.lerp_(logits, 1.0 if epoch == self.review_epochs[0] else 0.5)
+            scores = self.runtime.share(adaptive_scores(self.average, self.labels)[0])
+            self.verdict = Verdict.from_scores(scores, self.host_labels, "adaptive")
+        return figures
+
+    def logit_shift(self) -> Tensor:
+        return self.log_frequencies(self.verdict.clean) * self.adaptive
+
+    def state(self) -> dict[str, Tensor]:
+        return {"clean": self.verdict.clean, "scores": self.verdict.scores, "average": self.average}

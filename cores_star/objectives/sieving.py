@@ -1,0 +1,144 @@
+"""Stage one: train on the samples that the sieve keeps, with the confidence regulariser."""
+
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cores_star.engine.objective import Batch, Loss
+from cores_star.engine.runtime import Runtime
+from cores_star.engine.views import Views
+from cores_star.losses import confidence_regulariser, cross_entropy, entropy_regulariser
+from cores_star.objectives.base import LabelledObjective
+from cores_star.objectives.batching import cut, shuffled
+from cores_star.posterior import EM_STEPS, NoiseModel
+from cores_star.schedules import beta_at, milestone
+from cores_star.settings.config import Config
+from cores_star.sieve import label_prior, sieve_scores
+from cores_star.verdict import THRESHOLDS, Verdict, adaptive_scores
+
+
+class Sieve(LabelledObjective):
+    """A rule supplies each visit's score and turns an epoch's visits into the verdict."""
+
+    name = "sieve"
+
+    def __init__(self, config: Config, views: Views, labels: np.ndarray, classes: int, runtime: Runtime) -> None:
+        super().__init__(config, views, labels, classes, runtime)
+        self.split_epoch = milestone(config.sieve.split_at, self.epochs)
+        self.first_sieving_epoch = milestone(config.sieve.start, self.epochs)
+        self.scores = torch.zeros(len(labels))
+        self.trained_on = self.host_labels >= 0
+        self._visits = torch.zeros(len(labels), device=self.device)
+
+    @property
+    def epochs(self) -> int:
+        assert self.config.sieve.epochs is not None
+        return self.config.sieve.epochs
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.from_scores(self.scores, self.host_labels, self.config.sieve.rule)
+
+    def batches(self, epoch: int, generator: torch.Generator) -> list[Batch]:
+        settings = self.config.sieve
+        assert settings.batch_size is not None
+        self.beta, self.sieving = beta_at(epoch, settings), epoch >= self.first_sieving_epoch
+        self._start_epoch(epoch)
+        prior = label_prior(self.host_labels[self.trained_on], self.classes) ** settings.prior_power
+        self.prior = (prior / prior.sum().clamp(min=1e-12)).to(self.device)
+        self._visits.zero_()
+        return [(rows,) for rows in cut(shuffled(self.labelled, generator), settings.batch_size, generator)]
+
+    def loss(self, network: nn.Module, batch: Batch) -> Loss:
+        (rows,) = batch
+        index, shares = self.on_device(rows)
+        labels = self.labels[index]
+        logits, scores = self._visit(network(self.views.weak(rows)).float(), labels, index, shares > 0)
+        if self.sieving:
+            shares = shares * (scores <= THRESHOLDS[self.config.sieve.rule])
+        # Each sample is visited once an epoch, by one process, so sums over zeros gather the verdicts exactly.
+        self._visits.index_add_(0, index, (shares > 0).float())
+        if self.config.sieve.regulariser == "confidence":
+            regulariser = confidence_regulariser(logits, self.prior, self.beta)
+        else:
+            regulariser = entropy_regulariser(logits, self.beta)
+        fit, regulariser = (cross_entropy(logits, labels) * shares).sum(), (regulariser * shares).sum()
+        return Loss(fit + regulariser, {"loss_cross_entropy": fit, "loss_regulariser": regulariser}, shares.sum())
+
+    def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
+        self.trained_on = self.runtime.total(self._visits).cpu() > 0
+        self.scores = self._epoch_scores(epoch).to("cpu", copy=True)
+        return {"beta": self.beta, "kept_share": int(self.trained_on.sum()) / len(self.labelled)}
+
+    def state(self) -> dict[str, Tensor]:
+        return {"scores": self.scores, "trained_on": self.trained_on}
+
+    @abstractmethod
+    def _start_epoch(self, epoch: int) -> None: ...
+
+    @abstractmethod
+    def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """Record the visit. Returns the logits to train on and the scores to sieve by."""
+
+    @abstractmethod
+    def _epoch_scores(self, epoch: int) -> Tensor: ...
+
+
+class PaperSieve(Sieve):
+    def _start_epoch(self, epoch: int) -> None:
+        self._seen = torch.zeros(len(self.labels), device=self.device)
+
+    def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        scores = sieve_scores(logits, labels)
+        self._seen.index_add_(0, index, scores * real)
+        return logits, scores
+
+    def _epoch_scores(self, epoch: int) -> Tensor:
+        return self.runtime.total(self._seen)
+
+    def loss_scale(self, epoch: int) -> float:
+        return 1 + beta_at(epoch, self.config.sieve)
+
+    def logit_shift(self) -> Tensor:
+        return torch.zeros(self.classes, device=self.device)
+
+
+class AdaptiveSieve(Sieve):
+    """Sieves by the posterior of logits averaged over epochs, which are trained free of the label frequencies."""
+
+    def __init__(self, config: Config, views: Views, labels: np.ndarray, classes: int, runtime: Runtime) -> None:
+        super().__init__(config, views, labels, classes, runtime)
+        self.first_sieving_epoch = max(self.first_sieving_epoch, 1)  # a noise model needs an epoch of logits
+        self.average = torch.zeros(len(labels), classes, device=self.device)
+        self.noise = NoiseModel(torch.ones(classes, classes, device=self.device), torch.ones((), device=self.device))
+
+    def _start_epoch(self, epoch: int) -> None:
+        self._seen = torch.zeros_like(self.average)
+        self._novelty = 1.0 if epoch == 0 else min(max(3 / self.epochs, 0.2), 0.7)
+        if self.sieving and epoch == self.first_sieving_epoch:
+            self.trained_on = self.verdict.clean  # the frequencies of what is about to be trained on
+        self._adjustment = self.log_frequencies(self.trained_on)
+
+    def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        averaged = self.average[index].lerp(logits.detach(), self._novelty)
+        self._seen.index_add_(0, index, averaged * real[:, None])
+        return logits + self._adjustment, self.noise.wrong_probability(averaged, labels)
+
+    def _epoch_scores(self, epoch: int) -> Tensor:
+        self.average = self.runtime.total(self._seen)
+        # EM would explain the labels by a model that has learnt their noise, so it waits for a sieved one.
+        steps = EM_STEPS if epoch >= self.split_epoch else 0
+        scores, noise = adaptive_scores(self.average, self.labels, steps)
+        self.noise = NoiseModel(self.runtime.share(noise.transition.contiguous()), self.runtime.share(noise.scale))
+        return self.runtime.share(scores)
+
+    def logit_shift(self) -> Tensor:
+        return self.log_frequencies(self.verdict.clean)
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"average": self.average, "transition": self.noise.transition, "scale": self.noise.scale}
+
+
+SIEVES: dict[str, type[Sieve]] = {"paper": PaperSieve, "adaptive": AdaptiveSieve}

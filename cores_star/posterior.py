@@ -1,0 +1,96 @@
+"""The adaptive rule: the probability of each true class, given a model's logits and the image's label.
+
+    q_k  ∝  softmax(scale * logits)_k * transition[k, label]
+
+`transition[k, y]` is the chance that an image of class k is labelled y. It and `scale` are fitted to the given labels.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+EM_STEPS = 25
+_ANCHOR_SHARE = 0.25
+_SCALE_RANGE = (0.25, 4.0)
+_CHUNK_CELLS = 2**21
+_ALWAYS_KEPT = 2
+_JUST_KEPT = 0.499
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    transition: Tensor
+    scale: Tensor
+
+    def posterior(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return (self.scale * logits.detach().float() + self.transition.log().T[labels]).softmax(-1)
+
+    def wrong_probability(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return 1 - self.posterior(logits, labels).gather(1, labels[:, None])[:, 0]
+
+
+def fit_noise_model(logits: Tensor, labels: Tensor, steps: int = EM_STEPS) -> NoiseModel:
+    """Start from the labels of the most confident predictions, then raise the labels' likelihood by EM."""
+    logits = logits.detach().float()
+    classes = logits.shape[1]
+    model = NoiseModel(_transition(_anchor_counts(logits, labels)), logits.new_ones(()))
+    rows = max(1, _CHUNK_CELLS // classes)
+    for _ in range(steps):
+        counts, slope, curvature = logits.new_zeros(classes, classes), logits.new_zeros(()), logits.new_zeros(())
+        for part, given in zip(logits.split(rows), labels.split(rows), strict=True):
+            predicted, posterior = (model.scale * part).softmax(-1), model.posterior(part, given)
+            centred = part - (predicted * part).sum(-1, keepdim=True)
+            counts.index_add_(0, given, posterior)
+            slope += (posterior * centred).sum()
+            curvature += (predicted * centred.square()).sum()
+        newton_step = (slope / curvature.clamp(min=1e-6)).clamp(-model.scale / 2, model.scale)
+        model = NoiseModel(_transition(counts.T), (model.scale + newton_step).clamp(*_SCALE_RANGE))
+    return model
+
+
+def _anchor_counts(logits: Tensor, labels: Tensor) -> Tensor:
+    """counts[k, y]: how many of the images that look most like class k carry label y.
+
+    Images are ranked within each class, so a class has anchors even if it is never the top prediction.
+    """
+    images, classes = logits.shape
+    # A label that attracts wrong images must not inflate its class, hence the cap at an even share.
+    sizes = (labels.bincount(minlength=classes).clamp(max=images // classes + 1) * _ANCHOR_SHARE).ceil()
+    top = logits.topk(2).values
+    margins = logits - torch.where(logits == top[:, :1], top[:, 1:], top[:, :1])
+    ranked = margins.topk(int(sizes.max()), dim=0).indices.T
+    chosen = torch.arange(ranked.shape[1], device=logits.device) < sizes[:, None]
+    return logits.new_zeros(classes, classes).scatter_add_(1, labels[ranked], chosen.float())
+
+
+def _transition(counts: Tensor) -> Tensor:
+    """Row frequencies, drawn towards the errors of all classes together: a row alone has too few samples."""
+    classes = len(counts)
+    identity = torch.eye(classes, device=counts.device)
+    errors = counts * (1 - identity)
+    rate = (errors.sum() + 0.5) / (counts.sum() + 1)
+    destinations = (errors.sum(0) + 1) * (1 - identity)
+    pooled = (1 - rate) * identity + rate * destinations / destinations.sum(1, keepdim=True)
+    smoothed = counts + max(classes / 2, 5) * pooled
+    return smoothed / smoothed.sum(1, keepdim=True)
+
+
+def _rank_within(groups: Tensor, values: Tensor) -> Tensor:
+    """Each entry's rank in its group, from 0 for the lowest value."""
+    order = values.argsort(stable=True)
+    order = order[groups[order].argsort(stable=True)]
+    sizes = groups.bincount()
+    ranks = torch.empty_like(order)
+    ranks[order] = torch.arange(len(order), device=order.device) - (sizes.cumsum(0) - sizes)[groups[order]]
+    return ranks
+
+
+def spare_every_class(wrong: Tensor, labels: Tensor) -> Tensor:
+    """Keep each label's two least suspect images: a class without any could never be learnt and readmitted."""
+    return torch.where(_rank_within(labels, wrong) < _ALWAYS_KEPT, wrong.clamp(max=_JUST_KEPT), wrong)
+
+
+def wrong_label_probability(logits: Tensor, labels: Tensor) -> Tensor:
+    """The adaptive rule in one call, for logits of the whole training set. A label is flagged above 0.5."""
+    return spare_every_class(fit_noise_model(logits, labels).wrong_probability(logits, labels), labels)

@@ -1,0 +1,1 @@
+"""The self-contained page on which labels are reviewed."""

@@ -1,0 +1,251 @@
+"""Every setting, with its help text and its valid range. The defaults are the `fast` preset's."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from tyro.conf import Suppress
+
+from cores_star.errors import CoresStarError
+
+Preset = Literal["paper", "full", "fast", "pretrained"]
+Method = Literal["star", "cores", "clean-only", "ce", "ce-adjusted"]
+NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
+BUILT_IN_MODELS = ("fastnet", "resnet18", "resnet34")
+CUSTOM_MODEL = "custom"
+
+
+def _within(flag: str, value: float | None, low: float, high: float, *, below: bool = False) -> None:
+    if value is not None and not (low <= value and (value < high if below else value <= high)):
+        raise CoresStarError(f"--{flag} must be in [{low}, {high}{')' if below else ']'}, not {value}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    """Which images and labels to train on."""
+
+    name: Annotated[Literal["digits", "cifar10", "cifar100", "images", "arrays"], Suppress] = "images"
+    root: str | None = None
+    """CIFAR's parent folder, a folder of class folders, or a table of image paths and labels."""
+    test: str | None = None
+    """Held-out images, as a folder or a table. They are only ever scored."""
+    labels: str | None = None
+    """FILE[:KEY] with noisy labels by position (.pt, .npy, .npz). Turns synthetic noise off."""
+    limit: int | None = None
+    """Train on a seeded subset of this many images."""
+    validation: float = 0.0
+    """Share of own images to hold out when there is no test set. Their labels are noisy too."""
+    seed: int | None = None
+    """Seed of the noise, the subset and the held-out share. None: --seed."""
+    image_size: int = 32
+    """Own images are resized to a square of this side."""
+    path_column: str | None = None
+    """The table's column of image paths. None: recognised by its name."""
+    label_column: str | None = None
+    """The table's column of labels. None: recognised by its name."""
+    skip_unreadable: bool = False
+    """Leave out missing and unreadable images instead of stopping."""
+
+    def __post_init__(self) -> None:
+        _within("data.limit", self.limit, 2, 10**9)
+        _within("data.validation", self.validation, 0, 0.5)
+        _within("data.image_size", self.image_size, 8, 1024)
+        _within("data.seed", self.seed, 0, 2**63, below=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseConfig:
+    """Synthetic label noise, for experiments."""
+
+    kind: NoiseKind = "none"
+    """How labels are corrupted."""
+    rate: float = 0.4
+    """The share of labels that become wrong."""
+
+    def __post_init__(self) -> None:
+        _within("noise.rate", self.rate, 0, 1, below=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """The network."""
+
+    name: str = "fastnet"
+    """fastnet, resnet18, resnet34, or a timm or transformers backbone by hub name or local folder."""
+    width: int = 32
+    """Channels of fastnet's first block. The cost grows with its square."""
+    frozen: bool = False
+    """Train only a linear head on the backbone's cached features."""
+    input_size: int = 98
+    """A hub backbone sees images resized to this side."""
+    mirror: bool = True
+    """Predict from each image and its mirror image, unless flips are off or the backbone is frozen."""
+
+    def __post_init__(self) -> None:
+        _within("model.width", self.width, 4, 1024)
+        _within("model.input_size", self.input_size, 16, 1024)
+        if self.frozen and not self.from_hub:
+            raise CoresStarError(
+                f"{self.name} has no pretrained weights to freeze. Give --model.name a hub backbone, "
+                "such as facebook/dinov2-small, or use another preset."
+            )
+
+    @property
+    def from_hub(self) -> bool:
+        return self.name not in (*BUILT_IN_MODELS, CUSTOM_MODEL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentConfig:
+    """The weak and strong views."""
+
+    policy: Literal["autoaugment", "randaugment"] = "randaugment"
+    """Where the strong view's operations come from."""
+    padding: float = 0.0625
+    """How far a crop may shift, as a share of the side."""
+    cutout: float = 0.25
+    """Side of the strong view's cutout, as a share of the image's."""
+    flip: bool = True
+    """Mirror images at random. Turn it off for digits and text."""
+    cached_views: int = 1
+    """Strong views per image that a frozen backbone embeds."""
+
+    def __post_init__(self) -> None:
+        _within("augment.padding", self.padding, 0, 0.5)
+        _within("augment.cutout", self.cutout, 0, 1, below=True)
+        _within("augment.cached_views", self.cached_views, 1, 32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimiserConfig:
+    """A stage's optimiser and schedule."""
+
+    kind: Literal["sgd", "adamw", "muon"] = "muon"
+    """muon suits fastnet only."""
+    learning_rate: float = 0.2
+    """The peak rate."""
+    momentum: float = 0.6
+    """Nesterov momentum of sgd and muon."""
+    weight_decay: float = 0.0
+    """Weight decay of sgd and adamw."""
+    schedule: Literal["step", "cosine", "linear"] = "linear"
+    """step divides the rate by 10 halfway; the others end at 0."""
+    warmup: float = 0.05
+    """Share of the stage over which the rate rises."""
+    clip: float | None = None
+    """Largest gradient norm."""
+
+    def check(self, stage: str) -> None:
+        _within(f"{stage}.optimiser.learning_rate", self.learning_rate, 0, float("inf"), below=True)
+        _within(f"{stage}.optimiser.momentum", self.momentum, 0, 1, below=True)
+        _within(f"{stage}.optimiser.weight_decay", self.weight_decay, 0, 10)
+        _within(f"{stage}.optimiser.warmup", self.warmup, 0, 1, below=True)
+        _within(f"{stage}.optimiser.clip", self.clip, 1e-6, 1e6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SieveConfig:
+    """Stage one. Its batch size and optimiser also serve ce and ce-adjusted."""
+
+    rule: Literal["paper", "adaptive"] = "adaptive"
+    """paper: keep a label whose loss is below the mean over classes. adaptive: keep one that is probably right."""
+    epochs: int | None = None
+    """None: from the preset and the number of images."""
+    batch_size: int | None = None
+    """Over all processes. None: from the preset and the number of images."""
+    beta: float | None = None
+    """Final strength of the regulariser; 0 gives the CE sieve. None: from the rule and the number of classes."""
+    regulariser: Literal["confidence", "entropy"] = "confidence"
+    """entropy is the poster's comparison."""
+    prior_power: float = 1.0
+    """The regulariser's label frequencies are raised to this power."""
+    ramp_start: float = 0.1
+    """Share of the stage after which beta starts to rise."""
+    ramp_end: float = 0.4
+    """Share of the stage at which beta is fully on."""
+    start: float = 0.31
+    """Share of the stage after which samples can be rejected."""
+    split_at: float = 1.0
+    """Share of the stage at which the split is taken."""
+    optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
+
+    def __post_init__(self) -> None:
+        _within("sieve.epochs", self.epochs, 1, 10**6)
+        _within("sieve.batch_size", self.batch_size, 2, 10**6)
+        _within("sieve.beta", self.beta, 0, 10**4)
+        _within("sieve.prior_power", self.prior_power, 0, 1)
+        _within("sieve.ramp_start", self.ramp_start, 0, 1)
+        _within("sieve.ramp_end", self.ramp_end, self.ramp_start, 1)
+        _within("sieve.start", self.start, 0, 1)
+        _within("sieve.split_at", self.split_at, 0, 1)
+        self.optimiser.check("sieve")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsistencyConfig:
+    """Stage two."""
+
+    epochs: int | None = None
+    """Passes over the clean samples. None: from the preset and the number of images."""
+    batch_size: int | None = None
+    """The clean batch, over all processes. The corrupted batch follows from the split."""
+    weight: float | None = None
+    """Weight of the consistency loss. None: from the split."""
+    warm_start: bool = True
+    """Start from stage one's weights."""
+    strong_clean: bool = False
+    """Give the clean batch the strong view instead of the weak one."""
+    reviews: int = 4
+    """How often the adaptive rule judges every label again. The last time gives the final verdict."""
+    optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
+
+    def __post_init__(self) -> None:
+        _within("consistency.epochs", self.epochs, 1, 10**6)
+        _within("consistency.batch_size", self.batch_size, 2, 10**6)
+        _within("consistency.weight", self.weight, 0, 1000)
+        _within("consistency.reviews", self.reviews, 0, 10**6)
+        self.optimiser.check("consistency")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """All that decides a run's result."""
+
+    preset: Preset | None = None
+    """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. pretrained: a
+    frozen hub backbone. None: full on a GPU, fast on a CPU."""
+    method: Method = "star"
+    """star: both stages. cores: stage one alone. clean-only: stage two without consistency. ce: cross-entropy.
+    ce-adjusted: the same, with the log label frequencies subtracted when predicting."""
+    seed: int = 0
+    """Seed of the weights, the order and the augmentation."""
+    split: str | None = None
+    """Run stage two alone, from a split.npz or the authors' *_noise_pred.npy."""
+    mixed_precision: Literal["no", "fp16", "bf16"] | None = None
+    """None: the launcher's choice; failing that, bf16 or fp16 for the full preset on a GPU, otherwise no."""
+    accumulation: int = 1
+    """Cut each batch into this many parts to save memory."""
+    sync_batchnorm: bool = False
+    """Share BatchNorm statistics between GPUs."""
+    compile: bool = False
+    """Train through torch.compile."""
+    threads: int | None = None
+    """CPU threads per process. None: all cores, shared between the processes."""
+    data: DataConfig = field(default_factory=DataConfig)
+    noise: NoiseConfig = field(default_factory=NoiseConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    sieve: SieveConfig = field(default_factory=SieveConfig)
+    consistency: ConsistencyConfig = field(default_factory=ConsistencyConfig)
+
+    def __post_init__(self) -> None:
+        _within("seed", self.seed, 0, 2**63, below=True)
+        _within("accumulation", self.accumulation, 1, 1024)
+        _within("threads", self.threads, 1, 1024)
+
+    @property
+    def has_stage_two(self) -> bool:
+        return self.method in ("star", "clean-only")
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.method in ("ce", "ce-adjusted")

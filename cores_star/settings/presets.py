@@ -1,0 +1,111 @@
+"""What each preset changes from the defaults, and the settings that follow from the data's size."""
+
+import math
+
+from cores_star.settings.config import CUSTOM_MODEL, Config, ModelConfig, Preset
+from cores_star.settings.flat import Settings, build_config, flatten, settings_of
+
+_SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
+_AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
+
+
+def _both_stages(**optimiser: object) -> Settings:
+    return flatten({"sieve": {"optimiser": optimiser}, "consistency": {"optimiser": optimiser}})
+
+
+_PRESETS: dict[Preset, Settings] = {
+    "fast": {},
+    "paper": {
+        "model": {"name": "resnet34", "mirror": False},
+        "augment": _AUTHORS_VIEWS,
+        "sieve": {
+            "rule": "paper",
+            "epochs": 100,
+            "batch_size": 64,
+            "beta": 2.0,
+            "split_at": 0.4,
+            "optimiser": {"kind": "sgd", "learning_rate": 0.1, "momentum": 0.0, "schedule": "step", "warmup": 0.0},
+        },
+        "consistency": {
+            "epochs": 1600,
+            "batch_size": 320,
+            "warm_start": False,
+            "strong_clean": True,
+            "optimiser": _SGD | {"learning_rate": 0.3, "warmup": 120 / 1600, "clip": 5.0},
+        },
+    },
+    "full": {
+        "model": {"name": "resnet34"},
+        "augment": _AUTHORS_VIEWS,
+        "consistency": {"strong_clean": True, "reviews": 10},
+    },
+    "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True}},
+}
+# Ours: the authors released nothing for CIFAR-100. These follow the same group's later code, UCSC-REAL/CAL.
+_PAPER_CIFAR100 = {
+    "sieve.beta": 10.0,
+    "sieve.prior_power": 0.5,
+    "sieve.batch_size": 128,
+    "sieve.optimiser.weight_decay": 5e-4,
+}
+_RESNET = _both_stages(**_SGD | {"learning_rate": 0.1, "schedule": "linear", "clip": 5.0})
+_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=2e-3, weight_decay=0.5)
+_FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
+_UNKNOWN_NETWORK = _both_stages(kind="adamw", learning_rate=3e-3, weight_decay=0.05)
+
+# Epochs of the two stages for 50,000 images.
+_EPOCHS: dict[Preset, tuple[int, int]] = {"fast": (4, 8), "pretrained": (5, 10), "full": (20, 200), "paper": (100, 1600)}
+_MOST_EPOCH_STRETCH = 3
+_BATCH_SIZE = 256
+_FEWEST_STEPS_PER_EPOCH = 40
+
+
+def preset_settings(preset: Preset, chosen: Settings) -> Settings:
+    """The preset's settings, with an optimiser that suits the model in `chosen`."""
+    settings = flatten(_PRESETS[preset]) | {"preset": preset}
+    merged = settings_of(Config()) | settings | chosen
+    model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
+    if model.from_hub:
+        settings["data.image_size"] = merged["model.input_size"]
+    if preset == "paper":
+        return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})
+    if model.from_hub:
+        return settings | (_LINEAR_HEAD if model.frozen else _FINE_TUNING)
+    if model.name == CUSTOM_MODEL:
+        return settings | _UNKNOWN_NETWORK
+    return settings | (_RESNET if model.name != "fastnet" else {})
+
+
+def fit_to_data(config: Config, images: int, classes: int) -> Config:
+    """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
+    assert config.preset is not None
+    stretch = min(max(math.sqrt(50_000 / images), 1), _MOST_EPOCH_STRETCH)
+    first, second = _EPOCHS[config.preset]
+    batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
+    derived = {
+        "sieve.epochs": round(first * stretch),
+        "sieve.batch_size": batch_size,
+        "sieve.beta": _default_beta(config.sieve.rule, classes),
+        "consistency.epochs": round(second * stretch),
+        "consistency.batch_size": round(batch_size * 0.75),
+    }
+    settings = settings_of(config)
+    return build_config(settings | {name: value for name, value in derived.items() if settings[name] is None})
+
+
+def _default_beta(rule: str, classes: int) -> float:
+    if rule == "paper":
+        # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
+        return min(classes / 5, max(2.0, classes / 10))
+    # Below 1 the loss stays convex in the logits, which keeps the probabilities graded enough to calibrate.
+    return 0.5 * (1 - 1 / classes)
+
+
+def baseline_epochs(config: Config) -> int:
+    """Epochs of cross-entropy that cost as much as both stages. The paper's baseline runs as long as its stage one."""
+    assert config.sieve.epochs is not None and config.consistency.epochs is not None
+    if config.preset == "paper":
+        return config.sieve.epochs
+    reviews = min(config.consistency.reviews, config.consistency.epochs) if config.sieve.rule == "adaptive" else 0
+    # A review is a forward pass over all images, a third of an epoch's work.
+    return config.sieve.epochs + config.consistency.epochs + round(reviews / 3)

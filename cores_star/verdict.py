@@ -1,0 +1,44 @@
+"""Which labels to keep, by either rule, from logits for the whole training set."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cores_star.data.dataset import UNLABELLED
+from cores_star.posterior import EM_STEPS, NoiseModel, fit_noise_model, spare_every_class
+from cores_star.sieve import sieve_scores
+
+THRESHOLDS = {"paper": 0.0, "adaptive": 0.5}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """On the CPU. An unlabelled image has score 0 and is not clean."""
+
+    clean: Tensor
+    scores: Tensor
+
+    @staticmethod
+    def from_scores(scores: Tensor, labels: Tensor, rule: str) -> "Verdict":
+        scores, labelled = scores.cpu(), labels.cpu() != UNLABELLED
+        return Verdict((scores <= THRESHOLDS[rule]) & labelled, scores * labelled)
+
+
+def adaptive_scores(logits: Tensor, labels: Tensor, steps: int = EM_STEPS) -> tuple[Tensor, NoiseModel]:
+    labelled = labels != UNLABELLED
+    logits, labels = logits[labelled], labels[labelled]
+    noise = fit_noise_model(logits, labels, steps)
+    wrong = spare_every_class(noise.wrong_probability(logits, labels), labels)
+    return wrong.new_zeros(len(labelled)).masked_scatter_(labelled, wrong), noise
+
+
+def judge(logits: Tensor, labels: Tensor, rule: str) -> Verdict:
+    scores = adaptive_scores(logits, labels)[0] if rule == "adaptive" else sieve_scores(logits, labels.clamp(min=0))
+    return Verdict.from_scores(scores, labels, rule)
+
+
+def suggest(logits: Tensor, labels: Tensor, clean: Tensor) -> Tensor:
+    """The given label where it is kept; elsewhere the likeliest other class."""
+    given = labels[:, None] == torch.arange(logits.shape[1])
+    return torch.where(clean, labels, logits.cpu().masked_fill(given, -torch.inf).argmax(1))

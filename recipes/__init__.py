@@ -1,0 +1,1 @@
+"""One short launch script per data set."""

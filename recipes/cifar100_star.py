@@ -1,0 +1,12 @@
+"""CORES²* on CIFAR-100 with 40% instance-dependent label noise.
+
+accelerate launch recipes/cifar100_star.py
+"""
+
+from cores_star.cli.recipe import launch
+from cores_star.settings.config import Config, DataConfig, NoiseConfig
+
+CONFIG = Config(data=DataConfig(name="cifar100"), noise=NoiseConfig(kind="instance", rate=0.4))
+
+if __name__ == "__main__":
+    launch(CONFIG, __doc__)

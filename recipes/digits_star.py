@@ -1,0 +1,16 @@
+"""The offline quick start: CORES²* on handwritten digits with 40% instance-dependent label noise.
+
+accelerate launch recipes/digits_star.py
+"""
+
+from cores_star.cli.recipe import launch
+from cores_star.settings.config import AugmentConfig, Config, DataConfig, NoiseConfig
+
+CONFIG = Config(
+    data=DataConfig(name="digits"),
+    noise=NoiseConfig(kind="instance", rate=0.4),
+    augment=AugmentConfig(flip=False, padding=0.125),
+)
+
+if __name__ == "__main__":
+    launch(CONFIG, __doc__)
