@@ -37,4 +37,6 @@ def check_format_version(path: Path, found: object, newest: int) -> None:
     if not isinstance(found, int) or found < 1:
         raise ValueError(f"its format version is {found!r}")
     if found > newest:
-        raise CoresStarError(f"{path} has format version {found}; this release reads up to {newest}. Upgrade cores-star.")
+        raise CoresStarError(
+            f"{path} has format version {found}; this release reads up to {newest}. Upgrade cores-star."
+        )

@@ -60,7 +60,9 @@ class FeatureCache:
         self.runtime.accelerator.wait_for_everyone()
         known = _read_shards(folder, set(keys))
         if any(key not in known for key in keys):
-            raise CoresStarError(f"Features are missing from {folder}. Set CORES_STAR_CACHE to a folder that all nodes share.")
+            raise CoresStarError(
+                f"Features are missing from {folder}. Set CORES_STAR_CACHE to a folder that all nodes share."
+            )
         return torch.stack([known[key] for key in keys])
 
     @torch.no_grad()
@@ -75,7 +77,10 @@ class FeatureCache:
 
 def _write_shard(folder: Path, shard: dict[bytes, Tensor]) -> None:
     keys = b"".join(shard)
-    tensors = {"keys": torch.frombuffer(bytearray(keys), dtype=torch.uint8), "features": torch.stack(list(shard.values()))}
+    tensors = {
+        "keys": torch.frombuffer(bytearray(keys), dtype=torch.uint8),
+        "features": torch.stack(list(shard.values())),
+    }
     write_tensors(folder / f"{hashlib.sha256(keys).hexdigest()[:24]}.safetensors", "feature cache", tensors, {})
 
 

@@ -37,7 +37,9 @@ def open_split(path: Path, config: Config, data: TrainingData) -> Split:
     """The split in `path`, if it was made from exactly this data."""
     if is_authors_split(path):
         if data.ids.dtype.kind != "i":
-            raise CoresStarError("The authors' split goes by CIFAR's positions. For own images, pass a run's split.npz.")
+            raise CoresStarError(
+                "The authors' split goes by CIFAR's positions. For own images, pass a run's split.npz."
+            )
         corrupted = torch.from_numpy(np.isin(data.ids, read_authors_split(path, data.source_size)))
         return make_split(config, data, Verdict(~corrupted, corrupted.float()))
     split = load_split(path)

@@ -72,7 +72,9 @@ def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> st
     if "validation_accuracy" in metrics:
         lines["Validation accuracy"] = f"{metrics['validation_accuracy']:.2%}, against labels that are noisy too"
     if metrics.get("noise_rate"):
-        lines["Wrong labels found"] = "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(**metrics["detection"])
+        lines["Wrong labels found"] = "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(
+            **metrics["detection"]
+        )
     by_share = sorted(metrics["classes"].items(), key=lambda item: item[1]["kept"] / max(item[1]["images"], 1))
     lines["Kept per class"] = listed([f"{name}: {n['kept']}/{n['images']}" for name, n in by_share], _CLASSES_SHOWN)
     lines["Files"] = ", ".join(path.name for path in folder.outputs())

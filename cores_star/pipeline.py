@@ -118,7 +118,9 @@ def run(
             history=trainer.history,
         )
         seconds = earlier_seconds + time.perf_counter() - started
-        return folder.path, runtime.on_main(lambda: write_outputs(folder, outcome, classifier, runtime.world_size, seconds))
+        return folder.path, runtime.on_main(
+            lambda: write_outputs(folder, outcome, classifier, runtime.world_size, seconds)
+        )
 
 
 def _describe(data: TrainingData) -> str:

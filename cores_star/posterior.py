@@ -12,7 +12,7 @@ from torch import Tensor
 
 EM_STEPS = 25
 _ANCHOR_SHARE = 0.25
-_SCALE_RANGE = (0.25, 4.0)
+_SCALE_RANGE = (0.05, 4.0)
 _CHUNK_CELLS = 2**21
 _ALWAYS_KEPT = 2
 _JUST_KEPT = 0.499
@@ -34,7 +34,7 @@ def fit_noise_model(logits: Tensor, labels: Tensor, steps: int = EM_STEPS) -> No
     """Start from the labels of the most confident predictions, then raise the labels' likelihood by EM."""
     logits = logits.detach().float()
     classes = logits.shape[1]
-    model = NoiseModel(_transition(_anchor_counts(logits, labels)), logits.new_ones(()))
+    model = NoiseModel(_mostly_right(_transition(_anchor_counts(logits, labels))), logits.new_ones(()))
     rows = max(1, _CHUNK_CELLS // classes)
     for _ in range(steps):
         counts, slope, curvature = logits.new_zeros(classes, classes), logits.new_zeros(()), logits.new_zeros(())
@@ -49,14 +49,18 @@ def fit_noise_model(logits: Tensor, labels: Tensor, steps: int = EM_STEPS) -> No
     return model
 
 
+def _anchor_sizes(labels: Tensor, classes: int) -> Tensor:
+    # A label that attracts wrong images must not inflate its class, hence the cap at an even share.
+    return (labels.bincount(minlength=classes).clamp(max=len(labels) // classes + 1) * _ANCHOR_SHARE).ceil()
+
+
 def _anchor_counts(logits: Tensor, labels: Tensor) -> Tensor:
     """counts[k, y]: how many of the images that look most like class k carry label y.
 
     Images are ranked within each class, so a class has anchors even if it is never the top prediction.
     """
-    images, classes = logits.shape
-    # A label that attracts wrong images must not inflate its class, hence the cap at an even share.
-    sizes = (labels.bincount(minlength=classes).clamp(max=images // classes + 1) * _ANCHOR_SHARE).ceil()
+    classes = logits.shape[1]
+    sizes = _anchor_sizes(labels, classes)
     top = logits.topk(2).values
     margins = logits - torch.where(logits == top[:, :1], top[:, 1:], top[:, :1])
     ranked = margins.topk(int(sizes.max()), dim=0).indices.T
@@ -76,6 +80,13 @@ def _transition(counts: Tensor) -> Tensor:
     return smoothed / smoothed.sum(1, keepdim=True)
 
 
+def _mostly_right(transition: Tensor) -> Tensor:
+    """Raise each diagonal entry to a half. A weak model's anchors are poor, and would condemn every label."""
+    errors = transition * (1 - torch.eye(len(transition), device=transition.device))
+    errors = errors / (2 * errors.sum(1, keepdim=True)).clamp(min=1)
+    return errors + torch.diag(1 - errors.sum(1))
+
+
 def _rank_within(groups: Tensor, values: Tensor) -> Tensor:
     """Each entry's rank in its group, from 0 for the lowest value."""
     order = values.argsort(stable=True)
@@ -84,6 +95,11 @@ def _rank_within(groups: Tensor, values: Tensor) -> Tensor:
     ranks = torch.empty_like(order)
     ranks[order] = torch.arange(len(order), device=order.device) - (sizes.cumsum(0) - sizes)[groups[order]]
     return ranks
+
+
+def least_suspect(wrong: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """A mask of each label's least suspect images, as many as its class has anchors."""
+    return _rank_within(labels, wrong) < _anchor_sizes(labels, classes)[labels]
 
 
 def spare_every_class(wrong: Tensor, labels: Tensor) -> Tensor:

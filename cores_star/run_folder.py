@@ -56,9 +56,13 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise CoresStarError(f"{self.path} is a file. --out takes a folder.")
         if self.outputs() and not self.config.exists():
-            raise CoresStarError(f"{self.path} holds a {self.outputs()[0].name} but no config.json. Choose another --out.")
+            raise CoresStarError(
+                f"{self.path} holds a {self.outputs()[0].name} but no config.json. Choose another --out."
+            )
         if self.outputs() and not resume:
-            raise CoresStarError(f"{self.path} already holds a run. Add --resume to continue it, or choose another --out.")
+            raise CoresStarError(
+                f"{self.path} already holds a run. Add --resume to continue it, or choose another --out."
+            )
 
     def lock(self) -> BaseFileLock:
         """The system releases it when the process ends, however that happens."""
@@ -67,7 +71,9 @@ class RunFolder:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            raise CoresStarError(f"Another run is writing to {self.path}. Wait for it, or choose another --out.") from None
+            raise CoresStarError(
+                f"Another run is writing to {self.path}. Wait for it, or choose another --out."
+            ) from None
         return lock
 
 

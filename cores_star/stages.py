@@ -76,14 +76,19 @@ class Stages:
 
         self._fit(sieve, config.sieve.optimiser, after_epoch)
 
-    def _consistency(self, verdict: Verdict, ) -> Consistency:
+    def _consistency(
+        self,
+        verdict: Verdict,
+    ) -> Consistency:
         warm = self.config.consistency.warm_start and stage_one_weights(self.folder.split).exists()
         self.classifier.network.load_state_dict(load_weights(self.folder.split) if warm else self.fresh_weights())
         objective = Consistency(self.config, self.views, self.data.labels, self.data.classes, self.runtime, verdict)
         self._fit(objective, self.config.consistency.optimiser, lambda epoch: objective.verdict)
         return objective
 
-    def _fit(self, objective: Objective, optimiser: OptimiserConfig, after_epoch: Callable[[int], Verdict | None]) -> None:
+    def _fit(
+        self, objective: Objective, optimiser: OptimiserConfig, after_epoch: Callable[[int], Verdict | None]
+    ) -> None:
         def observe(epoch: int) -> dict[str, float]:
             self.classifier.logit_shift.copy_(objective.logit_shift())
             figures = self.scorer.accuracy(self.classifier, quick=epoch < objective.epochs - 1)

@@ -64,7 +64,11 @@ def _read(index: Path, side: int) -> tuple[Decoded, list[str]] | None:
         content = json.loads(index.read_bytes())
         shape = (len(content["stamps"]), 3, side, side)
         # Copy-on-write: torch wants writable memory, and the file stays as it is.
-        images = np.memmap(index.with_suffix(".pixels"), np.uint8, "c", shape=shape) if shape[0] else np.zeros(shape, np.uint8)
+        images = (
+            np.memmap(index.with_suffix(".pixels"), np.uint8, "c", shape=shape)
+            if shape[0]
+            else np.zeros(shape, np.uint8)
+        )
         return Decoded(images, {int(row): reason for row, reason in content["problems"].items()}), content["stamps"]
     except (OSError, ValueError, KeyError):
         return None

@@ -30,7 +30,9 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
         if settings.limit is not None:
             data = data.subset(seeded_subset(len(data), settings.limit, settings.seed))
     if len(np.unique(data.labels[data.labels != UNLABELLED])) < 2:
-        raise CoresStarError("Fewer than two classes have a labelled training image. Add images, or raise --data.limit.")
+        raise CoresStarError(
+            "Fewer than two classes have a labelled training image. Add images, or raise --data.limit."
+        )
     return data
 
 

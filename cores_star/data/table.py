@@ -59,7 +59,9 @@ def _columns(row: list[str], chosen: str | None, tiers: tuple[tuple[str, ...], .
 def _check_one(path: Path, header: list[str], columns: list[int], role: str) -> None:
     if len(columns) > 1:
         names = listed([repr(header[column].strip()) for column in columns])
-        raise CoresStarError(f"{path} has several columns that could be the {role}: {names}. Choose with --data.{role}_column.")
+        raise CoresStarError(
+            f"{path} has several columns that could be the {role}: {names}. Choose with --data.{role}_column."
+        )
 
 
 def _cell(row: list[str], column: int | None) -> str:
@@ -75,7 +77,9 @@ def _read_rows(
         written, label = _cell(row, path_column), _cell(row, label_column)
         if row == header or not (written or label) or _is_comment(row, written):
             continue
-        if "\n" in written + label and any(suffix in (written + label).lower().partition("\n")[2] for suffix in IMAGE_SUFFIXES):
+        if "\n" in written + label and any(
+            suffix in (written + label).lower().partition("\n")[2] for suffix in IMAGE_SUFFIXES
+        ):
             raise CoresStarError(f"Row {line} of {path} opens a quote that swallows the next rows. Close or remove it.")
         if any(cell.strip() for cell in row[len(header) :]):
             raise CoresStarError(
@@ -91,7 +95,9 @@ def _read_rows(
             conflicts.append(f"{written} is {first_label!r} and {label!r}")
         entries[key] = (first_written, first_label or label)
     if conflicts:
-        raise CoresStarError(f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each.")
+        raise CoresStarError(
+            f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each."
+        )
     if not entries:
         raise CoresStarError(f"{path} has a header but no rows. Add one row per image.")
     if pathless:

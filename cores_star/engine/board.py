@@ -37,7 +37,9 @@ class Board:
             ) from error
 
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
-        self._write(lambda writer: [writer.add_scalar(f"{group}/{name}", value, step) for name, value in values.items()])
+        self._write(
+            lambda writer: [writer.add_scalar(f"{group}/{name}", value, step) for name, value in values.items()]
+        )
 
     def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
         if len(values):

@@ -53,5 +53,7 @@ class Checkpoints:
             else:
                 return Checkpoint(history=header["history"], tensors=tensors, scaler=header["scaler"])
         if files:
-            raise CoresStarError(f"Every checkpoint in {self.folder} is damaged. Delete that folder to train from the start.")
+            raise CoresStarError(
+                f"Every checkpoint in {self.folder} is damaged. Delete that folder to train from the start."
+            )
         return None

@@ -90,7 +90,9 @@ class Trainer:
         for step, batch in enumerate(progress(batches, label, len(batches), "step")):
             scheduled = learning_rate_at((epoch + step / len(batches)) / objective.epochs, settings)
             rate = set_learning_rate(optimiser, scheduled, objective.loss_scale(epoch))
-            terms = train_step(network, optimiser, objective, batch, self.runtime, self.config.accumulation, settings.clip)
+            terms = train_step(
+                network, optimiser, objective, batch, self.runtime, self.config.accumulation, settings.clip
+            )
             sums = {name: sums.get(name, 0) + value for name, value in terms.items()}
             skipped += optimiser.step_was_skipped
             if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches):
@@ -119,7 +121,9 @@ class Trainer:
         for number, state in optimiser.state_dict()["state"].items():
             tensors |= prefixed(f"optimiser.{number}", state)
         scaler = self.runtime.accelerator.scaler
-        self.checkpoints.save(Checkpoint(history=self.history, tensors=tensors, scaler=scaler.state_dict() if scaler else {}))
+        self.checkpoints.save(
+            Checkpoint(history=self.history, tensors=tensors, scaler=scaler.state_dict() if scaler else {})
+        )
 
     def _restore(
         self, checkpoint: Checkpoint, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective

@@ -63,10 +63,12 @@ def build_optimiser(network: nn.Module, config: OptimiserConfig) -> torch.optim.
             {"params": head, "scale_free": True, "rate_factor": 10.0 if fine_tuning else 1.0},
         ]
         return torch.optim.AdamW([group for group in groups if group["params"]], rate, weight_decay=decay)
+    matrices = [parameter for parameter in parameters if parameter.ndim == 2]
+    classes = len(matrices[-1]) if matrices else 1  # with more classes, each row of the head gets less gradient
     filters = {"momentum": config.momentum, "orthogonal": True, "scale_free": True}
     groups = [
         {"params": [parameter for parameter in parameters if parameter.ndim > 2]} | filters,
-        {"params": [parameter for parameter in parameters if parameter.ndim == 2], "weight_decay": 2e-3},
+        {"params": matrices, "weight_decay": 4e-4, "rate_factor": min(classes**0.5 / 2, 5.0)},
         {"params": [parameter for parameter in parameters if parameter.ndim < 2], "rate_factor": 5.0},
     ]
     return Muon(groups, rate)

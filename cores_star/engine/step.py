@@ -23,7 +23,9 @@ def train_step(
     optimiser.zero_grad()
     losses = []
     for part in range(accumulation):
-        shard = tuple(rows.shard(part * runtime.world_size + runtime.rank, accumulation * runtime.world_size) for rows in batch)
+        shard = tuple(
+            rows.shard(part * runtime.world_size + runtime.rank, accumulation * runtime.world_size) for rows in batch
+        )
         with accelerator.no_sync(network) if part < accumulation - 1 else nullcontext():
             losses.append(objective.loss(network, shard))
             # Gradients are averaged over the processes, and their sum is wanted.

@@ -17,7 +17,9 @@ from cores_star.settings.config import Config
 _SAMPLE_BYTES = 2**23
 
 
-def build_classifier(config: Config, data: TrainingData, stage: str, own_network: nn.Module | None = None) -> Classifier:
+def build_classifier(
+    config: Config, data: TrainingData, stage: str, own_network: nn.Module | None = None
+) -> Classifier:
     torch.manual_seed(derive_seed(config.seed, stage, "weights"))
     sample = torch.from_numpy(np.array(data.images[:: 1 + data.images.size // _SAMPLE_BYTES])) / 255
     spec = ModelSpec(
@@ -62,7 +64,9 @@ def _output_size(module: nn.Module, images: Tensor, name: str, remedy: str) -> i
     try:
         output = module.eval()(images[:2])
     except Exception as error:
-        raise CoresStarError(f"{name} fails on images of shape {list(images.shape[1:])} ({brief(error)}). {remedy}") from error
+        raise CoresStarError(
+            f"{name} fails on images of shape {list(images.shape[1:])} ({brief(error)}). {remedy}"
+        ) from error
     if not isinstance(output, Tensor) or output.ndim != 2:
         raise CoresStarError(f"{name} must return one tensor with a row per image.")
     return output.shape[1]

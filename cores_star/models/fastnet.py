@@ -9,7 +9,6 @@ _WHITENING_COMPONENTS = 16
 _PATCH = 3
 _EIGENVALUE_FLOOR = 5e-4
 _MOST_PATCHES = 200_000
-_LOGIT_SCALE = 0.25
 
 
 class Whitening(nn.Module):
@@ -52,10 +51,10 @@ class FastNet(nn.Module):
             _layer(width, 2 * width, pool=side >= 4),
             _layer(2 * width, 2 * width),
             _layer(2 * width, 4 * width),
-            nn.AdaptiveMaxPool2d(1),
+            nn.AdaptiveAvgPool2d(1),
             nn.Flatten(),
         )
         self.head = nn.Linear(4 * width, classes, bias=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.body(self.whitening(images))) * _LOGIT_SCALE
+        return self.head(self.body(self.whitening(images)))

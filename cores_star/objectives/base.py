@@ -22,8 +22,11 @@ class LabelledObjective(Objective):
 
     def on_device(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The rows' indices, and each one's share of the batch mean."""
-        return rows.index.to(self.device, non_blocking=True), (rows.real / rows.total).to(self.device, non_blocking=True)
+        return rows.index.to(self.device, non_blocking=True), (rows.real / rows.total).to(
+            self.device, non_blocking=True
+        )
 
-    def log_frequencies(self, index: Tensor) -> Tensor:
-        counts = self.host_labels[index].bincount(minlength=self.classes) + 1.0
+    def log_frequencies(self, kept: Tensor) -> Tensor:
+        """Of the labels, with each sample counted by its entry in `kept`."""
+        counts = self.host_labels.clamp(min=0).bincount(kept.float(), self.classes) + 1
         return (counts / counts.sum()).log().to(self.device)

@@ -17,7 +17,9 @@ def stratified(index: Tensor, labels: Tensor, generator: torch.Generator) -> Ten
     index = index[labels[index].argsort(stable=True)]
     sizes = labels[index].unique_consecutive(return_counts=True)[1]
     rank = torch.arange(len(index)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    return index[((rank + torch.rand(len(index), generator=generator)) / sizes.repeat_interleave(sizes)).argsort(stable=True)]
+    return index[
+        ((rank + torch.rand(len(index), generator=generator)) / sizes.repeat_interleave(sizes)).argsort(stable=True)
+    ]
 
 
 def cycled(index: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -80,7 +80,9 @@ class Consistency(LabelledObjective):
                 target = network(weak).float() * _SHARPENING
             logits, predicted = network(torch.cat([inputs, strong])).split([len(inputs), len(strong)])
         else:
-            logits, target, predicted = network(torch.cat([inputs, weak, strong])).split([len(inputs), len(weak), len(strong)])
+            logits, target, predicted = network(torch.cat([inputs, weak, strong])).split(
+                [len(inputs), len(weak), len(strong)]
+            )
         return logits, (consistency_loss(target, predicted) * self.on_device(corrupted)[1]).sum()
 
     def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:

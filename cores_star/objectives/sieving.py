@@ -6,17 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.objective import Batch, Loss
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 from cores_star.losses import confidence_regulariser, cross_entropy, entropy_regulariser
 from cores_star.objectives.base import LabelledObjective
 from cores_star.objectives.batching import cut, shuffled
-from cores_star.posterior import EM_STEPS, NoiseModel
+from cores_star.posterior import NoiseModel, least_suspect
 from cores_star.schedules import beta_at, milestone
 from cores_star.settings.config import Config
 from cores_star.sieve import label_prior, sieve_scores
-from cores_star.verdict import THRESHOLDS, Verdict, adaptive_scores
+from cores_star.verdict import Verdict, adaptive_scores
+
+# Few, because EM run to the end would explain the labels by a model that has learnt their noise.
+_EM_STEPS = 5
+_CONFIDENCE_POWER = 4
 
 
 class Sieve(LabelledObjective):
@@ -26,10 +31,11 @@ class Sieve(LabelledObjective):
 
     def __init__(self, config: Config, views: Views, labels: np.ndarray, classes: int, runtime: Runtime) -> None:
         super().__init__(config, views, labels, classes, runtime)
+        assert config.sieve.start is not None
         self.split_epoch = milestone(config.sieve.split_at, self.epochs)
         self.first_sieving_epoch = milestone(config.sieve.start, self.epochs)
         self.scores = torch.zeros(len(labels))
-        self.trained_on = self.host_labels >= 0
+        self.kept = (self.host_labels != UNLABELLED).float()
         self._visits = torch.zeros(len(labels), device=self.device)
 
     @property
@@ -46,7 +52,7 @@ class Sieve(LabelledObjective):
         assert settings.batch_size is not None
         self.beta, self.sieving = beta_at(epoch, settings), epoch >= self.first_sieving_epoch
         self._start_epoch(epoch)
-        prior = label_prior(self.host_labels[self.trained_on], self.classes) ** settings.prior_power
+        prior = label_prior(self.host_labels.clamp(min=0), self.classes, self.kept) ** settings.prior_power
         self.prior = (prior / prior.sum().clamp(min=1e-12)).to(self.device)
         self._visits.zero_()
         return [(rows,) for rows in cut(shuffled(self.labelled, generator), settings.batch_size, generator)]
@@ -55,11 +61,12 @@ class Sieve(LabelledObjective):
         (rows,) = batch
         index, shares = self.on_device(rows)
         labels = self.labels[index]
-        logits, scores = self._visit(network(self.views.weak(rows)).float(), labels, index, shares > 0)
-        if self.sieving:
-            shares = shares * (scores <= THRESHOLDS[self.config.sieve.rule])
+        real = shares > 0
+        logits, keep = self._visit(network(self.views.weak(rows)).float(), labels, index, real)
+        keep = keep * real if self.sieving else real.float()
+        shares = shares * keep
         # Each sample is visited once an epoch, by one process, so sums over zeros gather the verdicts exactly.
-        self._visits.index_add_(0, index, (shares > 0).float())
+        self._visits.index_add_(0, index, keep)
         if self.config.sieve.regulariser == "confidence":
             regulariser = confidence_regulariser(logits, self.prior, self.beta)
         else:
@@ -68,19 +75,19 @@ class Sieve(LabelledObjective):
         return Loss(fit + regulariser, {"loss_cross_entropy": fit, "loss_regulariser": regulariser}, shares.sum())
 
     def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
-        self.trained_on = self.runtime.total(self._visits).cpu() > 0
+        self.kept = self.runtime.total(self._visits).to("cpu", copy=True)
         self.scores = self._epoch_scores(epoch).to("cpu", copy=True)
-        return {"beta": self.beta, "kept_share": int(self.trained_on.sum()) / len(self.labelled)}
+        return {"beta": self.beta, "kept_share": float(self.kept.sum()) / len(self.labelled)}
 
     def state(self) -> dict[str, Tensor]:
-        return {"scores": self.scores, "trained_on": self.trained_on}
+        return {"scores": self.scores, "kept": self.kept}
 
     @abstractmethod
     def _start_epoch(self, epoch: int) -> None: ...
 
     @abstractmethod
     def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-        """Record the visit. Returns the logits to train on and the scores to sieve by."""
+        """Record the visit. Returns the logits to train on, and how much of each sample to keep, from 0 to 1."""
 
     @abstractmethod
     def _epoch_scores(self, epoch: int) -> Tensor: ...
@@ -93,7 +100,7 @@ class PaperSieve(Sieve):
     def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         scores = sieve_scores(logits, labels)
         self._seen.index_add_(0, index, scores * real)
-        return logits, scores
+        return logits, (scores <= 0).float()
 
     def _epoch_scores(self, epoch: int) -> Tensor:
         return self.runtime.total(self._seen)
@@ -118,19 +125,28 @@ class AdaptiveSieve(Sieve):
         self._seen = torch.zeros_like(self.average)
         self._novelty = 1.0 if epoch == 0 else min(max(3 / self.epochs, 0.2), 0.7)
         if self.sieving and epoch == self.first_sieving_epoch:
-            self.trained_on = self.verdict.clean  # the frequencies of what is about to be trained on
-        self._adjustment = self.log_frequencies(self.trained_on)
+            self.kept = (1 - self.scores) * self.kept  # the frequencies of what is about to be trained on
+        self._adjustment = self.log_frequencies(self.kept)
+        # A class that lost all its images could not win them back.
+        spared = torch.zeros(len(self.labels))
+        spared[self.labelled] = least_suspect(
+            self.scores[self.labelled], self.host_labels[self.labelled], self.classes
+        ).float()
+        self._spared = spared.to(self.device)
+        # The regulariser stops a good model from memorising, but stalls a weak one: confidence has to be earned.
+        confidence = (self.noise.scale * self.average[self.labelled]).softmax(1).amax(1).mean()
+        self.beta *= float(self.runtime.share(confidence)) ** _CONFIDENCE_POWER
 
     def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         averaged = self.average[index].lerp(logits.detach(), self._novelty)
         self._seen.index_add_(0, index, averaged * real[:, None])
-        return logits + self._adjustment, self.noise.wrong_probability(averaged, labels)
+        # In part, not all or nothing: a hard cut lets a class be swallowed by one with similar labels, for good.
+        keep = 1 - self.noise.wrong_probability(averaged, labels)
+        return logits + self._adjustment, keep.maximum(self._spared[index])
 
     def _epoch_scores(self, epoch: int) -> Tensor:
         self.average = self.runtime.total(self._seen)
-        # EM would explain the labels by a model that has learnt their noise, so it waits for a sieved one.
-        steps = EM_STEPS if epoch >= self.split_epoch else 0
-        scores, noise = adaptive_scores(self.average, self.labels, steps)
+        scores, noise = adaptive_scores(self.average, self.labels, _EM_STEPS)
         self.noise = NoiseModel(self.runtime.share(noise.transition.contiguous()), self.runtime.share(noise.scale))
         return self.runtime.share(scores)
 
@@ -138,7 +154,11 @@ class AdaptiveSieve(Sieve):
         return self.log_frequencies(self.verdict.clean)
 
     def state(self) -> dict[str, Tensor]:
-        return super().state() | {"average": self.average, "transition": self.noise.transition, "scale": self.noise.scale}
+        return super().state() | {
+            "average": self.average,
+            "transition": self.noise.transition,
+            "scale": self.noise.scale,
+        }
 
 
 SIEVES: dict[str, type[Sieve]] = {"paper": PaperSieve, "adaptive": AdaptiveSieve}

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.objective import Batch, Loss
 from cores_star.losses import cross_entropy
 from cores_star.objectives.base import LabelledObjective
@@ -27,4 +28,4 @@ class Supervised(LabelledObjective):
         return Loss((cross_entropy(network(self.views.weak(rows)), self.labels[index]) * shares).sum(), {})
 
     def logit_shift(self) -> Tensor:
-        return -self.log_frequencies(self.labelled) * (self.config.method == "ce-adjusted")
+        return -self.log_frequencies(self.host_labels != UNLABELLED) * (self.config.method == "ce-adjusted")

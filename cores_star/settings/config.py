@@ -153,7 +153,7 @@ class SieveConfig:
     batch_size: int | None = None
     """Over all processes. None: from the preset and the number of images."""
     beta: float | None = None
-    """Final strength of the regulariser; 0 gives the CE sieve. None: from the rule and the number of classes."""
+    """Full strength of the regulariser; 0 gives the CE sieve. None: from the rule and the number of classes."""
     regulariser: Literal["confidence", "entropy"] = "confidence"
     """entropy is the poster's comparison."""
     prior_power: float = 1.0
@@ -162,8 +162,8 @@ class SieveConfig:
     """Share of the stage after which beta starts to rise."""
     ramp_end: float = 0.4
     """Share of the stage at which beta is fully on."""
-    start: float = 0.31
-    """Share of the stage after which samples can be rejected."""
+    start: float | None = None
+    """Share of the stage after which samples can be rejected. None: 0.31 for the paper's rule, else 0.15."""
     split_at: float = 1.0
     """Share of the stage at which the split is taken."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)

@@ -23,6 +23,7 @@ _PRESETS: dict[Preset, Settings] = {
             "epochs": 100,
             "batch_size": 64,
             "beta": 2.0,
+            "start": 0.31,
             "split_at": 0.4,
             "optimiser": {"kind": "sgd", "learning_rate": 0.1, "momentum": 0.0, "schedule": "step", "warmup": 0.0},
         },
@@ -54,10 +55,14 @@ _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", learning_rate=3e-3, weight_decay=0.05)
 
 # Epochs of the two stages for 50,000 images.
-_EPOCHS: dict[Preset, tuple[int, int]] = {"fast": (4, 8), "pretrained": (5, 10), "full": (20, 200), "paper": (100, 1600)}
-_MOST_EPOCH_STRETCH = 3
+_EPOCHS: dict[Preset, tuple[int, int]] = {
+    "fast": (4, 8),
+    "pretrained": (5, 10),
+    "full": (20, 200),
+    "paper": (100, 1600),
+}
 _BATCH_SIZE = 256
-_FEWEST_STEPS_PER_EPOCH = 40
+_FEWEST_STEPS_PER_EPOCH = 20
 
 
 def preset_settings(preset: Preset, chosen: Settings) -> Settings:
@@ -79,14 +84,15 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
 def fit_to_data(config: Config, images: int, classes: int) -> Config:
     """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
     assert config.preset is not None
-    stretch = min(max(math.sqrt(50_000 / images), 1), _MOST_EPOCH_STRETCH)
+    stretch = max(math.sqrt(50_000 / images), 1)
     first, second = _EPOCHS[config.preset]
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
     derived = {
-        "sieve.epochs": round(first * stretch),
+        "sieve.epochs": round(first * min(stretch, 2)),
         "sieve.batch_size": batch_size,
         "sieve.beta": _default_beta(config.sieve.rule, classes),
-        "consistency.epochs": round(second * stretch),
+        "sieve.start": 0.31 if config.sieve.rule == "paper" else 0.15,
+        "consistency.epochs": round(second * min(stretch, 3)),
         "consistency.batch_size": round(batch_size * 0.75),
     }
     settings = settings_of(config)
@@ -97,8 +103,8 @@ def _default_beta(rule: str, classes: int) -> float:
     if rule == "paper":
         # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
         return min(classes / 5, max(2.0, classes / 10))
-    # Below 1 the loss stays convex in the logits, which keeps the probabilities graded enough to calibrate.
-    return 0.5 * (1 - 1 / classes)
+    # Below 1 the loss stays convex in the logits, which keeps the probabilities graded.
+    return 1 - 1 / classes
 
 
 def baseline_epochs(config: Config) -> int:

@@ -1,0 +1,119 @@
+"""A whole training step of the fast preset against the bare step, where its time goes, and what options gain."""
+
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import tyro
+from torch import Tensor, nn
+
+from benchmarks.timing import interleaved_medians, start_runtime
+from cores_star.data.in_memory import from_memory
+from cores_star.engine.objective import Objective
+from cores_star.engine.optimisers import build_optimiser
+from cores_star.engine.runtime import Runtime
+from cores_star.engine.step import train_step
+from cores_star.engine.views import PixelViews
+from cores_star.models.building import build_classifier
+from cores_star.objectives.consistency import Consistency
+from cores_star.objectives.sieving import AdaptiveSieve
+from cores_star.settings.config import Config, OptimiserConfig
+from cores_star.settings.presets import fit_to_data
+from cores_star.verdict import Verdict
+
+_IMAGES = 50_000
+_OPERATION_GROUPS = {
+    "convolution": "convolutions",
+    "batch_norm": "BatchNorm",
+    "pool": "pooling",
+    "mm": "matrix products",
+}
+
+Step = Callable[[], object]
+
+
+def bare_step(
+    network: nn.Module, optimiser: torch.optim.Optimizer, trained: Tensor, targets: Tensor | None = None
+) -> Step:
+    """Forward, backward and optimiser step on ready tensors. `targets` get a forward pass only, as weak views do."""
+    labels = torch.zeros(len(trained), dtype=torch.long, device=trained.device)
+
+    def step() -> None:
+        optimiser.zero_grad()
+        if targets is not None:
+            with torch.no_grad():
+                network(targets)
+        F.cross_entropy(network(trained), labels).backward()
+        optimiser.step()
+
+    return step
+
+
+def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int) -> None:
+    batches = objective.batches(objective.epochs - 1, torch.Generator().manual_seed(0))[:-1]
+    ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
+    body = copy.deepcopy(network.body)
+    bare = bare_step(body, build_optimiser(body, OptimiserConfig()), torch.cat(ready), *ready[1:])
+    wrapped, optimiser = runtime.accelerator.prepare(network, build_optimiser(network, OptimiserConfig()))
+    upcoming = itertools.cycle(batches)
+
+    def whole() -> None:
+        train_step(wrapped, optimiser, objective, next(upcoming), runtime)
+
+    seconds = interleaved_medians({"whole": whole, "bare": bare}, repeats)
+    times = f"{1000 * seconds['whole']:.0f} against {1000 * seconds['bare']:.0f} ms"
+    print(f"{objective.name}: {seconds['bare'] / seconds['whole']:.0%} of the bare step's throughput ({times})")
+    print(f"  {_profile(whole, runtime.device.type != 'cpu')}")
+
+
+def _profile(step: Step, on_gpu: bool) -> str:
+    with torch.profiler.profile() as profiler:
+        for _ in range(5):
+            step()
+    times: Counter[str] = Counter()
+    for event in profiler.key_averages():
+        group = next((name for word, name in _OPERATION_GROUPS.items() if word in event.key), "all else")
+        times[group] += event.self_device_time_total if on_gpu else event.self_cpu_time_total
+    return ", ".join(f"{group} {time / times.total():.0%}" for group, time in times.most_common())
+
+
+def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -> None:
+    images = network.preprocess(torch.rand(256, 3, 32, 32, device=runtime.device))
+
+    def variant(layout: Any = torch.channels_last, fused: bool | None = None, compiled: bool = False) -> Step:
+        body = copy.deepcopy(network.body).to(memory_format=layout)
+        optimiser = build_optimiser(body, OptimiserConfig())
+        if fused is not None:
+            optimiser = torch.optim.SGD(body.parameters(), 0.01, 0.9, fused=fused)
+        return bare_step(torch.compile(body) if compiled else body, optimiser, images.contiguous(memory_format=layout))
+
+    rivals = {
+        "as shipped": variant(),
+        "channels first": variant(layout=torch.contiguous_format),
+        "SGD": variant(fused=False),
+        "fused SGD": variant(fused=True),
+    } | ({"torch.compile": variant(compiled=True)} if with_compile else {})
+    seconds = interleaved_medians(rivals, repeats)
+    print("Throughput:", ", ".join(f"{name} {seconds['as shipped'] / time:.2f}" for name, time in seconds.items()))
+
+
+def main(repeats: int = 15, with_compile: bool = False) -> None:
+    runtime = start_runtime()
+    config = fit_to_data(Config(preset="fast"), _IMAGES, 10)
+    images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 3, 32, 32), dtype=np.uint8)
+    data = from_memory(images, np.arange(_IMAGES) % 10, None, None)
+    network = build_classifier(config, data, "sieve").network.to(runtime.device)
+    common = (config, PixelViews(data.images, config.augment, runtime.device), data.labels, data.classes, runtime)
+    _compare(copy.deepcopy(network), AdaptiveSieve(*common), runtime, repeats)
+    verdict = Verdict(torch.rand(_IMAGES) > 0.4, torch.zeros(_IMAGES))
+    _compare(copy.deepcopy(network), Consistency(*common, verdict), runtime, repeats)
+    _options(network, runtime, repeats, with_compile)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

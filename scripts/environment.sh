@@ -1,0 +1,16 @@
+# Sourced by the other scripts. `use_environment EXTRAS` activates .venv, installing into it what is missing.
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+use_environment() {
+  local python="${PYTHON:-python3}" stamp=".venv/installed-${1:-base}"
+  if [ ! -x .venv/bin/python ]; then
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Set PYTHON to one.")'
+    "$python" -m venv .venv
+  fi
+  source .venv/bin/activate
+  if ! cmp -s pyproject.toml "$stamp"; then
+    echo "Installing into .venv. The first time takes a few minutes."
+    python -m pip install --quiet --editable ".${1:+[$1]}"
+    cp pyproject.toml "$stamp"
+  fi
+}

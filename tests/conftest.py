@@ -1,0 +1,57 @@
+import os
+
+import pytest
+from helpers import TINY, run_recipe, write_photos
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    os.environ["CORES_STAR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["OMP_NUM_THREADS"] = "1"
+    # Bit-for-bit comparisons hold on a CPU only.
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(autouse=True)
+def work_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def digits_run(tmp_path_factory):
+    """A finished run with the TINY settings. Copy it before changing it."""
+    return run_recipe("digits", *TINY, "--out", tmp_path_factory.mktemp("digits") / "run")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("photos"), {"red": 13, "green": 12, "blue": 12})
+
+
+@pytest.fixture(scope="session")
+def tiny_timm(tmp_path_factory):
+    """A local model folder as timm saves it, with random weights."""
+    import timm
+
+    folder = tmp_path_factory.mktemp("timm")
+    timm.models._hub.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """The same from transformers, at a native size that the runs do not use."""
+    from transformers import ViTConfig, ViTForImageClassification
+
+    folder = tmp_path_factory.mktemp("vit")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ViTForImageClassification(ViTConfig(image_size=56, patch_size=14, initializer_range=0.2, **sizes)).save_pretrained(
+        folder
+    )
+    return folder

@@ -1,0 +1,33 @@
+"""Real launches, as users type them."""
+
+import shlex
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TINY, finish, metrics_of, start
+from joblib import cpu_count
+
+ACCELERATE = ("-m", "accelerate.commands.launch")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a worker that its launcher has ended")
+def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
+    flags = [flag for flag in TINY if flag not in ("--threads", 1)]
+    process = start(*ACCELERATE, ROOT / "recipes/digits_star.py", *flags, "--consistency.epochs", 25)
+    deadline = time.monotonic() + 180
+    while not list(Path().glob("runs/*/split.npz")) and process.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.02)
+    process.send_signal(signal.SIGTERM)
+    output = finish(process)
+    assert "Preset fast" in output and f"1 x {cpu_count(only_physical_cores=True)} threads" in output
+    assert "measured noise" in output and "Traceback" not in output
+
+    command = shlex.split(output.partition("Continue with:")[2])
+    assert command[:2] == ["accelerate", "launch"]
+    process = start(*ACCELERATE, *command[2:])
+    output = finish(process)
+    assert process.returncode == 0 and "Resuming after epoch" in output and "Test accuracy" in output, output
+    assert metrics_of(next(Path("runs").iterdir()))["stages"]["consistency"]["epochs"] == 25

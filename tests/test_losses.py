@@ -1,0 +1,78 @@
+import json
+
+import pytest
+import torch
+from helpers import FIXTURES
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cores_star import consistency_loss, cores_loss, label_prior, sieve_keep, sieve_scores
+from cores_star.losses import entropy_regulariser
+from cores_star.objectives.consistency import consistency_weight, corrupted_batch_size
+from cores_star.schedules import beta_at, learning_rate_at, milestone
+from cores_star.settings.resolve import resolve_run
+
+PAPER = resolve_run({"data.name": "cifar10"}, {"preset": "paper"}, None, None, False)
+
+
+@pytest.mark.parametrize("case", json.loads((FIXTURES / "parity.json").read_text()), ids=lambda case: case["name"])
+def test_matches_the_authors_released_loss(case):
+    logits, labels = torch.tensor(case["logits"], requires_grad=True), torch.tensor(case["labels"])
+    beta = beta_at(case["epoch"], PAPER.sieve)
+    sieving = case["epoch"] >= milestone(PAPER.sieve.start, 100)
+    keep = sieve_keep(logits, labels) if sieving else torch.ones(len(labels), dtype=torch.bool)
+    loss = cores_loss(logits, labels, torch.tensor(case["prior"]), beta, keep)
+    loss.backward()
+    assert beta == pytest.approx(case["beta"], abs=1e-6)
+    assert sieve_scores(logits, labels).tolist() == pytest.approx(case["score"], abs=1e-5)
+    assert keep.int().tolist() == case["kept"]
+    assert loss.item() == pytest.approx(case["loss"], abs=1e-5)
+    torch.testing.assert_close(logits.grad, torch.tensor(case["gradient"]), atol=2e-6, rtol=0)
+
+
+@given(st.integers(2, 200), st.floats(0.01, 1e4), st.integers(0, 2**31))
+def test_a_label_above_chance_is_always_kept(classes, scale, seed):
+    generator = torch.Generator().manual_seed(seed)
+    logits = scale * torch.randn(64, classes, generator=generator)
+    labels = torch.cat([logits[:8].argmax(1), torch.randint(classes, (56,), generator=generator)])
+    above_chance = logits.softmax(1)[torch.arange(64), labels] > (1 + 1e-4) / classes
+    assert above_chance.any()
+    assert sieve_keep(logits, labels)[above_chance].all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_huge_half_precision_logits_give_the_float32_result(dtype):
+    logits = (1e4 * torch.randn(16, 10, generator=torch.Generator().manual_seed(0))).to(dtype).requires_grad_()
+    labels, prior = torch.arange(16) % 10, torch.full((10,), 0.1)
+
+    def total(x):
+        return cores_loss(x, labels, prior, 2.0) + (consistency_loss(x.flip(0), x) + entropy_regulariser(x, 1.0)).mean()
+
+    total(logits).backward()
+    assert total(logits).dtype == torch.float32 and total(logits) == total(logits.float())
+    assert total(logits).isfinite() and logits.grad.isfinite().all() and sieve_scores(logits, labels).isfinite().all()
+
+
+def test_consistency_is_the_kl_from_a_detached_weak_view():
+    weak = torch.tensor([[0.8, 0.2]]).log().requires_grad_()
+    strong = torch.tensor([[0.5, 0.5]]).log().requires_grad_()
+    loss = consistency_loss(weak, strong)
+    loss.sum().backward()
+    assert loss.item() == pytest.approx(0.192745, abs=1e-5)
+    assert weak.grad is None and strong.grad[0].tolist() == pytest.approx([-0.3, 0.3])
+
+
+def test_keeping_nothing_gives_zero_loss_and_the_prior_counts_kept_labels():
+    labels = torch.tensor([0, 0, 1, 2])
+    assert cores_loss(torch.randn(4, 3), labels, torch.ones(3) / 3, 2.0, torch.zeros(4, dtype=torch.bool)) == 0
+    assert label_prior(labels, 3, torch.tensor([True, False, True, False])).tolist() == [0.5, 0.5, 0.0]
+
+
+def test_the_paper_preset_has_the_authors_schedule():
+    assert [beta_at(epoch, PAPER.sieve) for epoch in (9, 10, 39, 99)] == [0, 0, 2, 2]
+    assert (milestone(PAPER.sieve.start, 100), milestone(PAPER.sieve.split_at, 100)) == (31, 40)
+    assert [learning_rate_at(progress, PAPER.sieve.optimiser) for progress in (0, 0.499, 0.5)] == [0.1, 0.1, 0.01]
+    rates = [learning_rate_at(epoch / 1600, PAPER.consistency.optimiser) for epoch in (0, 120, 860, 1600)]
+    assert rates == pytest.approx([0.001, 0.3, 0.15, 0])
+    assert [corrupted_batch_size(320, rate) for rate in (0.2, 0.4, 0.6)] == [80, 160, 240]
+    assert [consistency_weight(rate) for rate in (0.2, 0.4, 0.6)] == [0.2, 0.4, 0.9]

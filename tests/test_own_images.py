@@ -1,0 +1,121 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SHORT, metrics_of, read_csv, refusal, run_recipe, same_weights
+from PIL import Image
+
+from cores_star import CoresStarError
+from cores_star.cli.main import main
+from cores_star.data import decoding, image_cache
+from cores_star.data.dataset import check_limits
+from cores_star.data.listing import list_class_folders
+
+GREY = np.repeat(np.linspace(30, 220, 24).astype(np.uint8)[:, None], 16, 1)
+
+
+def rotated():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return Image.fromarray(np.rot90(GREY)), {"exif": exif}
+
+
+FORMS = {
+    "grey.JPG": lambda: (Image.fromarray(GREY), {}),
+    "cmyk.jpg": lambda: (Image.fromarray(GREY).convert("CMYK"), {}),
+    "palette.png": lambda: (Image.fromarray(GREY).convert("P"), {}),
+    "rgba.webp": lambda: (Image.fromarray(GREY).convert("RGBA"), {"lossless": True}),
+    "large.bmp": lambda: (Image.fromarray(GREY.repeat(9, 0).repeat(5, 1)), {}),
+    "deep.png": lambda: (Image.fromarray(GREY.astype(np.uint16) * 257), {}),
+    "deep.tiff": lambda: (Image.fromarray(GREY.astype(np.uint16) * 257), {}),
+    "float.tif": lambda: (Image.fromarray(GREY.astype(np.float32) / 255), {}),
+    "rotated.jpg": rotated,
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_an_image_decodes_to_the_same_pixels(name):
+    image, options = FORMS[name]()
+    image.save(name, **options)
+    assert np.abs(decoding.decode(Path(name), 24, 16).astype(int) - GREY).max() <= 5
+
+
+def test_transparency_shows_white_and_huge_images_are_refused(monkeypatch):
+    Image.new("RGBA", (9, 9)).save("clear.png")
+    assert (decoding.decode(Path("clear.png"), 4, 4) == 255).all()
+    monkeypatch.setattr(decoding, "MOST_PIXELS", 80)
+    assert "limit of 80 pixels" in decoding.decode(Path("clear.png"), 4, 4)
+    with pytest.raises(CoresStarError, match="limit is 5,000"):
+        check_limits(10_000, [str(number) for number in range(5001)])
+
+
+def test_stray_files_are_ignored_and_loose_images_are_unlabelled():
+    for name in (
+        "été/deep/A.JPG",
+        "été/.DS_Store",
+        "été/._A.JPG",
+        "été/notes.txt",
+        "__MACOSX/x.jpg",
+        "b/1.png",
+        "c.png",
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).touch()
+    Path("b/loop").symlink_to(Path().absolute())
+    listing = list_class_folders(Path())
+    assert (listing.ids, listing.labels) == (["b/1.png", "c.png", "été/deep/A.JPG"], ["b", "", "été"])
+
+
+def test_the_cache_decodes_each_file_once_and_notices_changes(photos, monkeypatch):
+    folder = Path(shutil.copytree(photos, "photos")).absolute()
+    paths, decoded = sorted(folder.rglob("*.png")), []
+    monkeypatch.setattr(image_cache, "decode", lambda path, *size: decoded.append(path) or decoding.decode(path, *size))
+    first = image_cache.decode_cached(paths, folder, 8).images
+    assert isinstance(first, np.memmap) and np.array_equal(image_cache.decode_cached(paths, folder, 8).images, first)
+    Image.new("RGB", (20, 20), "white").save(paths[3])
+    second = image_cache.decode_cached(paths, folder, 8).images
+    assert len(decoded) == 38 and (second[3] == 255).all() and np.array_equal(second[4:], first[4:])
+    Path(second.filename).write_bytes(b"cut short")
+    assert (image_cache.decode_cached(paths, folder, 8).images[3] == 255).all()
+
+
+def write_table(folder, extra=""):
+    rows = [f"{path.parent.name}\\{path.name};{path.parent.name}\n" for path in sorted(folder.glob("*/*.png"))]
+    (folder / "labels.csv").write_text("file;class\n" + "".join(reversed(rows)) + extra)
+    return folder / "labels.csv"
+
+
+def test_a_table_gives_the_folders_result_and_predict_agrees(photos):
+    table = write_table(Path(shutil.copytree(photos, "photos")))
+    run = run_recipe("images", *SHORT, "--data.root", table, "--data.test", photos, "--out", "table")
+    assert same_weights(run, run_recipe("images", *SHORT, "--data.root", photos))
+    assert all("\\" in row["id"] for row in read_csv(run / "label_issues.csv"))
+
+    shutil.copy(run / "model.safetensors", "alone.safetensors")
+    for source in (photos, table):
+        main(["predict", "alone.safetensors", str(source)])
+        hits = [row["id"].startswith(row["predicted_label"]) for row in read_csv(Path("predictions.csv"))]
+        assert len(hits) == 37 and np.mean(hits) == metrics_of(run)["test_accuracy"] > 0.9
+    before = table.read_bytes()
+    with pytest.raises(SystemExit):
+        main(["predict", str(run), str(photos), "--out", str(table)])
+    assert table.read_bytes() == before
+
+
+def test_bad_images_are_listed_together_or_skipped(photos, capsys):
+    folder = Path(shutil.copytree(photos, "photos"))
+    (folder / "text.jpg").write_text("hello")
+    (folder / "cut.png").write_bytes((folder / "red/000.png").read_bytes()[:200])
+    shutil.copy(folder / "red/000.png", folder / "new.png")
+    table = write_table(folder, "text.jpg;red\ncut.png;red\ngone.jpg;blue\nnew.png;\n")
+    message = refusal(capsys, "images", "--data.root", table)
+    assert all(part in message for part in ("text.jpg", "cut.png", "gone.jpg: missing", "--data.skip_unreadable"))
+    assert not Path("run").exists()
+
+    run = run_recipe("images", *SHORT, "--data.root", table, "--data.skip_unreadable", "--data.validation", 0.25)
+    issues = {row["id"]: row for row in read_csv(run / "label_issues.csv")}
+    assert len(issues) + 9 >= 38 > len(issues) and "noisy too" in capsys.readouterr().out
+    assert [issues["new.png"][name] for name in ("given_label", "suggested_label", "flagged")] == ["", "red", "false"]
+    assert metrics_of(run)["test_accuracy"] is None and metrics_of(run)["validation_accuracy"] > 0.8
+    assert metrics_of(run)["stages"]["consistency"]["weight"] > 0

@@ -1,0 +1,117 @@
+import errno
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import (
+    SHORT,
+    TINY,
+    assert_same_result,
+    contents,
+    events_of,
+    refusal,
+    run_recipe,
+    same_weights,
+    write_photos,
+)
+
+from cores_star.engine import loop
+from cores_star.engine.checkpoints import Checkpoints
+from cores_star.run_folder import RunFolder
+
+
+@pytest.fixture
+def interrupt(capsys):
+    """Run until `epochs` are saved, then signal this process just before the next checkpoint or after the last."""
+
+    def run(epochs, *flags, recipe="digits", number=signal.SIGINT, last=False):
+        save = Checkpoints.save
+
+        def save_or_stop(self, checkpoint):
+            if len(checkpoint.history) <= epochs:
+                save(self, checkpoint)
+            if len(checkpoint.history) == epochs + (not last):
+                signal.raise_signal(number)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Checkpoints, "save", save_or_stop)
+            return refusal(capsys, recipe, *flags)
+
+    return run
+
+
+@pytest.mark.parametrize("epochs", [0, 1, 3, 4, 6])
+def test_a_resumed_run_equals_an_uninterrupted_one(digits_run, interrupt, epochs):
+    message = interrupt(epochs, *TINY, number=signal.SIGTERM if epochs % 2 else signal.SIGINT, last=epochs == 6)
+    assert "Continue with" in message and "--out run --resume" in message
+    run = run_recipe("digits", "--resume")
+    assert_same_result(run, digits_run)
+    events = events_of(run)
+    assert [event.step for stage in ("sieve", "consistency") for event in events.Scalars(f"{stage}/loss")] == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--sieve.rule", "paper", "--sieve.split_at", 0.3, "--sieve.optimiser.kind", "sgd"),
+        ("--method", "ce-adjusted", "--sieve.optimiser.kind", "adamw", "--sieve.optimiser.learning_rate", 0.01),
+    ],
+)
+def test_other_methods_and_optimisers_resume_exactly(interrupt, flags):
+    interrupt(2, *TINY, *flags)
+    assert same_weights(run_recipe("digits", "--resume"), run_recipe("digits", *TINY, *flags, "--out", "whole"))
+
+
+def test_changed_settings_or_data_are_refused(interrupt, capsys):
+    photos = write_photos(Path("photos"), {"red": 8, "green": 8})
+    interrupt(1, *SHORT, "--data.root", photos, recipe="images")
+    before = contents(Path("run"))
+    assert "--sieve.epochs was 3, now 5" in refusal(capsys, "images", "--resume", "--sieve.epochs", 5)
+    (photos / "red/000.png").write_bytes((photos / "red/001.png").read_bytes())
+    assert "has changed" in refusal(capsys, "images", "--resume")
+    assert contents(Path("run")) == before
+
+
+def test_a_damaged_newest_checkpoint_falls_back(digits_run, interrupt, capsys):
+    interrupt(4, *TINY)
+    newest = max(Path("run/checkpoints").iterdir())
+    content = bytearray(newest.read_bytes())
+    content[-100] ^= 1
+    newest.write_bytes(content)
+    assert_same_result(run_recipe("digits", "--resume"), digits_run)
+    assert f"{newest.name} is damaged" in capsys.readouterr().err
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_usable(digits_run, capsys):
+    def fsync(descriptor):
+        if Path("run/checkpoints/epoch-0000002.safetensors").exists():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        assert "No space left" in refusal(capsys, "digits", *TINY)
+    assert not list(Path("run").rglob("*.partial"))
+    assert_same_result(run_recipe("digits", "--resume"), digits_run)
+
+
+def test_a_nan_loss_leaves_the_last_checkpoint_usable(digits_run, capsys):
+    with pytest.MonkeyPatch.context() as patch:
+        rate_at = loop.learning_rate_at
+        patch.setattr(
+            loop, "learning_rate_at", lambda done, settings: rate_at(done, settings) if done < 0.5 else float("nan")
+        )
+        assert "NaN or infinite in sieve epoch 2" in refusal(capsys, "digits", *TINY)
+    assert_same_result(run_recipe("digits", "--resume"), digits_run)
+
+
+def test_two_runs_cannot_share_a_folder(capsys):
+    with RunFolder(Path("run")).lock():
+        assert "Another run is writing" in refusal(capsys, "digits", *TINY, "--resume")

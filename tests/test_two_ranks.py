@@ -1,0 +1,119 @@
+import dataclasses
+import json
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, TINY, assert_same_result, finish, free_port, metrics_of, read_csv, refusal, run_recipe, start
+from stepping import gradient
+
+from cores_star import load_model, load_split
+from cores_star.data.digits import load_digits
+from cores_star.engine.checkpoints import Checkpoints
+from cores_star.split import save_split
+
+CORRUPTED = (0, 1, 39, 300)
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory, digits_run, tiny_timm, photos):
+    """The folder in which two_ranks.py ran, under a plain torchrun."""
+    folder = tmp_path_factory.mktemp("pair")
+    for count in CORRUPTED:
+        save_split(
+            folder / f"odd-{count}.npz", dataclasses.replace(load_split(digits_run), clean=np.arange(301) >= count)
+        )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        torchrun = (
+            "-m",
+            "torch.distributed.run",
+            "--nproc_per_node",
+            2,
+            "--master_addr",
+            "127.0.0.1",
+            "--master_port",
+            free_port(),
+        )
+        process = start(
+            *torchrun, ROOT / "tests/two_ranks.py", tiny_timm, photos, CORES_STAR_CACHE=str(folder / "cache")
+        )
+        output = finish(process)
+    assert process.returncode == 0, output
+    return folder
+
+
+@pytest.fixture(scope="module")
+def notes(pair):
+    return [json.loads((pair / f"notes-{rank}.json").read_text()) for rank in (0, 1)]
+
+
+@pytest.mark.parametrize("rule", ["paper", "adaptive"])
+@pytest.mark.parametrize("stage", ["sieve", "consistency"])
+def test_two_ranks_have_the_one_process_gradient(pair, stage, rule):
+    for rank in (0, 1):
+        theirs = torch.load(pair / f"gradient-{stage}-{rule}-{rank}.pt")
+        torch.testing.assert_close(theirs, gradient(stage, rule), atol=1e-5, rtol=1e-4)
+
+
+def test_one_verdict_per_sample_on_both_ranks_and_one_writer(pair, notes):
+    assert metrics_of(pair / "whole")["world_size"] == 2
+    assert len({row["id"] for row in read_csv(pair / "whole/label_issues.csv")}) == len(notes[0]["verdict"]) == 101
+    assert notes[0]["verdict"] == notes[1]["verdict"]
+    assert "model.safetensors" in notes[0]["written"] and notes[1]["written"] == []
+
+
+def test_a_model_from_two_processes_scores_the_same_on_one(pair):
+    test = load_digits().held_out
+    predicted = load_model(pair / "whole")(torch.from_numpy(test.images)).argmax(1).numpy()
+    assert (predicted == test.labels).mean() == metrics_of(pair / "whole")["test_accuracy"]
+
+
+def test_resuming_on_two_processes_or_on_one(pair, notes):
+    assert [rank["stopped"] for rank in notes] == [143, 143]
+    assert_same_result(pair / "resumed", pair / "whole")
+    alone = metrics_of(run_recipe("digits", "--resume", "--out", pair / "for-one-process"))
+    assert (
+        alone["world_size"] == 1
+        and alone["stages"]["sieve"]["loss"] == metrics_of(pair / "whole")["stages"]["sieve"]["loss"]
+    )
+
+
+@pytest.mark.parametrize("count", CORRUPTED)
+def test_lopsided_splits_neither_hang_nor_diverge(pair, count):
+    assert math.isfinite(metrics_of(pair / f"odd-{count}")["stages"]["consistency"]["loss"])
+
+
+def test_nan_on_one_rank_stops_both_and_spares_the_checkpoint(pair, notes):
+    assert [rank["nan"] for rank in notes] == [1, 1]
+    checkpoint = Checkpoints(pair / "nan/checkpoints").newest()
+    assert len(checkpoint.history) == 1 and all(tensor.isfinite().all() for tensor in checkpoint.tensors.values())
+
+
+def test_the_ranks_share_the_embedding(notes):
+    assert [sum(rank["embedded"]) for rank in notes] == [2 * 19, 2 * 18]
+
+
+def test_when_a_rank_dies_the_other_exits_even_without_a_launcher():
+    group = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    command = (ROOT / "recipes/digits_star.py", *TINY, "--sieve.epochs", 5000, "--out", "run")
+    ranks = [start(*command, **group, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
+    deadline = time.monotonic() + 180
+    while (
+        not list(Path("run").glob("checkpoints/*.safetensors"))
+        and ranks[0].poll() is None
+        and time.monotonic() < deadline
+    ):
+        time.sleep(0.1)
+    ranks[1].kill()
+    finish(ranks[1])
+    output = finish(ranks[0], timeout=60)
+    assert ranks[0].returncode == 1 and "another process of this run has ended" in output and "Traceback" not in output
+
+
+def test_unconnected_ranks_are_refused(monkeypatch, capsys):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "cannot form a group" in refusal(capsys, "digits", *TINY)

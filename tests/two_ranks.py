@@ -1,0 +1,74 @@
+"""Runs under torchrun. Starting two processes is slow, so one start serves many of test_two_ranks.py's checks."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import SHORT, TINY, run_recipe
+from stepping import gradient
+
+from cores_star import features, files, stages
+from cores_star.cli import exits, recipe
+from cores_star.engine import loop
+from cores_star.objectives.supervised import Supervised
+
+RANK = int(os.environ["RANK"])
+recipe._leave_process_group = lambda: None
+exits.time.sleep = lambda seconds: None
+notes = {"written": []}
+
+
+def exit_code(*flags):
+    with pytest.raises(SystemExit) as stop:
+        run_recipe("digits", *flags)
+    return stop.value.code
+
+
+for stage, rule in (("sieve", "paper"), ("sieve", "adaptive"), ("consistency", "paper"), ("consistency", "adaptive")):
+    torch.save(gradient(stage, rule, accumulation=2), f"gradient-{stage}-{rule}-{RANK}.pt")
+
+with pytest.MonkeyPatch.context() as patch:
+    replace, run_stages = Path.replace, stages.Stages.run
+    patch.setattr(files.Path, "replace", lambda self, to: notes["written"].append(to.name) or replace(self, to))
+    patch.setattr(stages.Stages, "run", lambda self: notes.setdefault("verdict", run_stages(self)))
+    run_recipe("digits", *TINY, "--data.limit", 101, "--out", "whole")
+    notes["verdict"] = notes["verdict"][0].scores.tolist()
+
+for name in ("resumed", "for-one-process"):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            loop, "say", lambda line: line.startswith("consistency 1/") and signal.raise_signal(signal.SIGTERM)
+        )
+        notes["stopped"] = exit_code(*TINY, "--data.limit", 101, "--out", name)
+run_recipe("digits", "--resume", "--out", "resumed")
+
+for split in sorted(Path().glob("odd-*.npz")):
+    run_recipe("digits", "--split", split, "--consistency.reviews", 0, "--consistency.epochs", 1, "--out", split.stem)
+
+with pytest.MonkeyPatch.context() as patch:
+    loss = Supervised.loss
+
+    def poisoned(self, network, batch):
+        result = loss(self, network, batch)
+        poison = RANK == 1 and Path("nan/checkpoints/epoch-0000001.safetensors").exists()
+        return type(result)(result.value * (float("nan") if poison else 1), {})
+
+    patch.setattr(Supervised, "loss", poisoned)
+    notes["nan"] = exit_code(*TINY, "--method", "ce", "--out", "nan")
+
+with pytest.MonkeyPatch.context() as patch:
+    embed, notes["embedded"] = features.FeatureCache._embed, []
+    patch.setattr(
+        features.FeatureCache,
+        "_embed",
+        lambda self, x, *rest: notes["embedded"].append(len(x)) or embed(self, x, *rest),
+    )
+    frozen = ("--preset", "pretrained", "--model.name", sys.argv[1], "--model.input_size", 28)
+    run_recipe("images", *SHORT, *frozen, "--data.root", sys.argv[2], "--out", "frozen")
+
+Path(f"notes-{RANK}.json").write_text(json.dumps(notes))
+torch.distributed.destroy_process_group()
