@@ -27,8 +27,9 @@ _PROCESSES.set_forkserver_preload(["cores_star.pipeline", "cores_star.cli.recipe
 
 
 def _work(out: Path, environment: dict[str, str]) -> None:
-    from cores_star.cli.recipe import launch
     from cores_star.recipes.digits_star import CONFIG
+
+    from cores_star.cli.recipe import launch
 
     os.environ.update(environment)
     sys.stdout = sys.stderr = out.with_suffix(".log").open("a")

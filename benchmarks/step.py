@@ -27,6 +27,7 @@ from cores_star.settings.presets import fit_to_data
 from cores_star.verdict import Verdict
 
 _IMAGES = 50_000
+_OPTIMISER = OptimiserConfig(learning_rate=0.1)
 _OPERATION_GROUPS = {
     "convolution": "convolutions",
     "batch_norm": "BatchNorm",
@@ -58,8 +59,8 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
     batches = objective.batches(objective.epochs - 1, torch.Generator().manual_seed(0))[:-1]
     ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
     body = copy.deepcopy(network.body)
-    bare = bare_step(body, build_optimiser(body, OptimiserConfig()), torch.cat(ready), *ready[1:])
-    wrapped, optimiser = runtime.accelerator.prepare(network, build_optimiser(network, OptimiserConfig()))
+    bare = bare_step(body, build_optimiser(body, _OPTIMISER), torch.cat(ready), *ready[1:])
+    wrapped, optimiser = runtime.accelerator.prepare(network, build_optimiser(network, _OPTIMISER))
     upcoming = itertools.cycle(batches)
 
     def whole() -> None:
@@ -87,7 +88,7 @@ def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -
 
     def variant(layout: Any = torch.channels_last, fused: bool | None = None, compiled: bool = False) -> Step:
         body = copy.deepcopy(network.body).to(memory_format=layout)
-        optimiser = build_optimiser(body, OptimiserConfig())
+        optimiser = build_optimiser(body, _OPTIMISER)
         if fused is not None:
             optimiser = torch.optim.SGD(body.parameters(), 0.01, 0.9, fused=fused)
         return bare_step(torch.compile(body) if compiled else body, optimiser, images.contiguous(memory_format=layout))

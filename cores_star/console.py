@@ -18,7 +18,8 @@ def _is_first_process() -> bool:
 
 def say(message: str) -> None:
     if _is_first_process():
-        tqdm.write(message)
+        encoding = sys.stdout.encoding or "utf-8"  # users' names may not fit the terminal's
+        tqdm.write(message.encode(encoding, "backslashreplace").decode(encoding))
         sys.stdout.flush()
 
 

@@ -36,7 +36,7 @@ from cores_star.settings.config_file import read_config, write_config
 from cores_star.settings.flat import build_config, settings_of
 from cores_star.settings.presets import fit_to_data
 from cores_star.settings.resolve import check_unchanged
-from cores_star.split import save_split
+from cores_star.split import save_split, split_file
 from cores_star.stages import Stages
 
 _PREVIEW_IMAGES = 8
@@ -153,7 +153,7 @@ def _prepare_split(
     """Check `--split` now. The result copies it into the run's folder, which then resumes without the original."""
     if not config.split or (out is not None and RunFolder(out).split.exists()):
         return lambda folder: None
-    source = Path(config.split) / "split.npz" if Path(config.split).is_dir() else Path(config.split)
+    source = split_file(config.split)
     split = open_split(source, config, data)
     check_keeps_something(split, source)
     weights = find_weights(source, classifier.network) if config.consistency.warm_start else None

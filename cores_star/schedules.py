@@ -23,6 +23,7 @@ def beta_at(epoch: int, sieve: SieveConfig) -> float:
 def learning_rate_at(progress: float, optimiser: OptimiserConfig) -> float:
     """The rate when `progress` of the stage is done."""
     peak, warmup = optimiser.learning_rate, optimiser.warmup
+    assert peak is not None
     if progress < warmup:
         start = peak / 300  # the authors' stage two rises from 0.001 to 0.3
         return start + (peak - start) * progress / warmup

@@ -46,9 +46,13 @@ def save_split(path: Path, split: Split) -> None:
         )
 
 
+def split_file(path: str | Path) -> Path:
+    return Path(path) / "split.npz" if Path(path).is_dir() else Path(path)
+
+
 def load_split(path: str | Path) -> Split:
     """Read a `split.npz`, or the one in a run folder."""
-    path = Path(path) / "split.npz" if Path(path).is_dir() else Path(path)
+    path = split_file(path)
     with reading(path, "split file", _REMEDY):
         stored = read_npz(path)
         if "format_version" not in stored:

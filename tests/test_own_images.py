@@ -115,7 +115,7 @@ def test_bad_images_are_listed_together_or_skipped(photos, capsys):
 
     run = run_recipe("images", *SHORT, "--data.root", table, "--data.skip_unreadable", "--data.validation", 0.25)
     issues = {row["id"]: row for row in read_csv(run / "label_issues.csv")}
-    assert len(issues) + 9 >= 38 > len(issues) and "noisy too" in capsys.readouterr().out
+    assert 26 <= len(issues) <= 30 and "noisy too" in capsys.readouterr().out
     assert [issues["new.png"][name] for name in ("given_label", "suggested_label", "flagged")] == ["", "red", "false"]
     assert metrics_of(run)["test_accuracy"] is None and metrics_of(run)["validation_accuracy"] > 0.8
     assert metrics_of(run)["stages"]["consistency"]["weight"] > 0

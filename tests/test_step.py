@@ -44,7 +44,18 @@ def test_overflowing_steps_are_skipped_and_counted(monkeypatch):
 
     monkeypatch.setattr(pipeline, "Runtime", Scaled)
     run = run_recipe(
-        "digits", *TINY, "--method", "cores", "--sieve.epochs", 1, "--sieve.beta", 1000, "--sieve.ramp_start", 0
+        "digits",
+        *TINY,
+        "--method",
+        "cores",
+        "--sieve.epochs",
+        1,
+        "--sieve.rule",
+        "paper",
+        "--sieve.beta",
+        1000,
+        "--sieve.ramp_start",
+        0,
     )
     assert metrics_of(run)["stages"]["sieve"]["skipped_steps"] >= 1
     assert pipeline.Checkpoints(run / "checkpoints").newest().scaler["scale"] == scalers[0].get_scale() < 2.0**127

@@ -19,6 +19,7 @@ VARIANTS = {
     "old mac lines": CLEAN.replace("\n", "\r").encode(),
     "semicolons": ("sep=;\n" + CLEAN.replace(",", ";").replace(";3", ";3,0")).encode(),
     "title and blank rows": ("Labels, May 2026\n\n" + CLEAN.replace("\n", "\n,\n\n")).encode(),
+    "no header": CLEAN.partition("\n")[2].encode(),
     "padded": CLEAN.replace(",", " ,  ").replace("\n", "\xa0\n").encode(),
     "backslashes": CLEAN.replace("/", "\\").encode(),
     "decimal": CLEAN.replace(",3", ",3.0").encode(),

@@ -41,6 +41,8 @@ def _how_to_continue(started: list[Path]) -> str:
     if not started:
         return "Nothing was trained yet."
     processes = os.environ.get("LOCAL_WORLD_SIZE", "1")
+    if os.environ.get("WORLD_SIZE", "1") != processes:
+        return f"Continue with the same launch line on every node, ending in: --out {started[0]} --resume"
     launcher = ["accelerate", "launch"] if processes == "1" else ["torchrun", "--nproc_per_node", processes]
     module = getattr(sys.modules["__main__"], "__spec__", None)
     program = ["-m", module.name] if module else [sys.argv[0]]

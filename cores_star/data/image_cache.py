@@ -63,9 +63,8 @@ def _read(index: Path, side: int) -> tuple[Decoded, list[str]] | None:
     try:
         content = json.loads(index.read_bytes())
         shape = (len(content["stamps"]), 3, side, side)
-        # Copy-on-write: torch wants writable memory, and the file stays as it is.
         images = (
-            np.memmap(index.with_suffix(".pixels"), np.uint8, "c", shape=shape)
+            np.memmap(index.with_suffix(".pixels"), np.uint8, "r", shape=shape)
             if shape[0]
             else np.zeros(shape, np.uint8)
         )

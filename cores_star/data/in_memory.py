@@ -81,7 +81,8 @@ def _pixels(images: np.ndarray) -> np.ndarray:
         white = 1 if images.dtype.kind in "fb" else 255
         if not (images.min() >= 0 and images.max() <= white):
             raise CoresStarError(
-                f"Pixels run from {images.min()} to {images.max()}. Pass uint8, or floats in [0, 1] that are not normalised."
+                f"Pixels run from {images.min()} to {images.max()}. "
+                "Pass uint8, or floats in [0, 1] that are not normalised."
             )
         images = (images * np.float32(255 / white)).round().astype(np.uint8)
     return np.ascontiguousarray(images)

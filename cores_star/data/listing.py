@@ -66,6 +66,7 @@ def locate(folder: Path, written: str) -> Path:
 
 
 def tidy_label(text: str) -> str:
+    text = text.encode(errors="backslashreplace").decode()  # a folder's name need not be valid UTF-8
     label = unicodedata.normalize("NFC", " ".join(text.split()))
     whole_number = re.fullmatch(r"(-?\d+)[.,]0{1,2}", label)
     return whole_number[1] if whole_number else label

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import unicodedata
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from cores_star.cells import unescape
@@ -37,12 +37,18 @@ def read_table(path: Path, path_column: str | None, label_column: str | None, *,
                     _check_one(path, row, paths, "path")
                     _check_one(path, row, labels, "label")
                     return _read_rows(path, rows, row, line, paths[0], labels[0] if labels else None)
-                widest = max(widest, [cell.strip() for cell in row if cell.strip()], key=len)
-    wanted = f"{path_column or 'path'!r} and {label_column or 'label'!r}"
+                if line == 1 and len(row) == 2 and _is_image(row[0]) and not (path_column or label_column):
+                    return _read_rows(path, chain([row], rows), ["path", "label"], 0, 0, 1 if labelled else None)
+                widest = max(widest, [cell.strip()[:40] for cell in row if cell.strip()], key=len)
     raise CoresStarError(
-        f"{path} has no header row with columns like {wanted}; found {listed([cell[:40] for cell in widest]) or 'nothing'}. "
+        f"{path} has no header row with columns like {path_column or 'path'!r} and {label_column or 'label'!r}; "
+        f"found {listed(widest) or 'nothing'}. "
         "Add a header, or name the columns with --data.path_column and --data.label_column."
     )
+
+
+def _is_image(cell: str) -> bool:
+    return cell.strip().lower().endswith(IMAGE_SUFFIXES)
 
 
 def _plain(name: str) -> str:
@@ -83,7 +89,7 @@ def _read_rows(
             raise CoresStarError(f"Row {line} of {path} opens a quote that swallows the next rows. Close or remove it.")
         if any(cell.strip() for cell in row[len(header) :]):
             raise CoresStarError(
-                f"Row {line} of {path} has more cells than the header. Put quotes around a cell that holds the separator."
+                f"Row {line} of {path} has more cells than the header. Quote cells that hold the separator."
             )
         if not written:
             pathless.append(line)
@@ -108,4 +114,4 @@ def _read_rows(
 
 
 def _is_comment(row: list[str], written: str) -> bool:
-    return row[0].startswith("#") and not written.lower().endswith(IMAGE_SUFFIXES)
+    return row[0].startswith("#") and not _is_image(written)

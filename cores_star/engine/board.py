@@ -33,7 +33,8 @@ class Board:
         except OSError as error:
             self._writer = None
             raise CoresStarError(
-                f"Cannot write to {self.folder}: {error.strerror}. Earlier files are intact. Check the free space there."
+                f"Cannot write to {self.folder}: {error.strerror}. Earlier files are intact. "
+                "Check the free space there."
             ) from error
 
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:

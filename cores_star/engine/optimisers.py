@@ -51,6 +51,7 @@ class Muon(torch.optim.Optimizer):
 def build_optimiser(network: nn.Module, config: OptimiserConfig) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
     rate, decay = config.learning_rate, config.weight_decay
+    assert rate is not None
     if config.kind == "sgd":
         return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)
     if config.kind == "adamw":

@@ -1,5 +1,6 @@
 """Network inputs by sample index: augmented pixels, or a frozen backbone's cached features."""
 
+import warnings
 from typing import Protocol
 
 import numpy as np
@@ -47,7 +48,8 @@ def _gather(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
 class PixelViews:
     def __init__(self, images: np.ndarray, config: AugmentConfig, device: torch.device) -> None:
         self.device = device
-        self.images = _resident(torch.from_numpy(images), device)
+        with warnings.catch_warnings(action="ignore"):  # torch warns of read-only memory, which is only read here
+            self.images = _resident(torch.from_numpy(images), device)
         self.evaluation_batch = evaluation_batch(*images.shape[-2:])
         self._weak, self._strong = augmentations(config, min(images.shape[-2:]))
 

@@ -69,7 +69,7 @@ def rebuild_backbone(description: dict[str, Any]) -> nn.Module:
 
         if description["architecture"] not in timm.list_models():
             raise ValueError(f"timm has no architecture {description['architecture']!r}")
-        return timm.create_model(description["architecture"], num_classes=0, **options)
+        return timm.create_model(description["architecture"], **options | {"num_classes": 0})
     from transformers import AutoConfig, AutoModel
 
     return _TransformersFeatures(AutoModel.from_config(AutoConfig.for_model(**options), trust_remote_code=False))

@@ -119,6 +119,7 @@ class AdaptiveSieve(Sieve):
         super().__init__(config, views, labels, classes, runtime)
         self.first_sieving_epoch = max(self.first_sieving_epoch, 1)  # a noise model needs an epoch of logits
         self.average = torch.zeros(len(labels), classes, device=self.device)
+        self.confidence = torch.tensor(1 / classes)
         self.noise = NoiseModel(torch.ones(classes, classes, device=self.device), torch.ones((), device=self.device))
 
     def _start_epoch(self, epoch: int) -> None:
@@ -134,8 +135,7 @@ class AdaptiveSieve(Sieve):
         ).float()
         self._spared = spared.to(self.device)
         # The regulariser stops a good model from memorising, but stalls a weak one: confidence has to be earned.
-        confidence = (self.noise.scale * self.average[self.labelled]).softmax(1).amax(1).mean()
-        self.beta *= float(self.runtime.share(confidence)) ** _CONFIDENCE_POWER
+        self.beta *= float(self.confidence) ** _CONFIDENCE_POWER
 
     def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         averaged = self.average[index].lerp(logits.detach(), self._novelty)
@@ -148,6 +148,8 @@ class AdaptiveSieve(Sieve):
         self.average = self.runtime.total(self._seen)
         scores, noise = adaptive_scores(self.average, self.labels, _EM_STEPS)
         self.noise = NoiseModel(self.runtime.share(noise.transition.contiguous()), self.runtime.share(noise.scale))
+        confidence = (self.noise.scale * self.average[self.labelled]).softmax(1).amax(1).mean()
+        self.confidence = self.runtime.share(confidence).cpu()
         return self.runtime.share(scores)
 
     def logit_shift(self) -> Tensor:
@@ -156,6 +158,7 @@ class AdaptiveSieve(Sieve):
     def state(self) -> dict[str, Tensor]:
         return super().state() | {
             "average": self.average,
+            "confidence": self.confidence,
             "transition": self.noise.transition,
             "scale": self.noise.scale,
         }

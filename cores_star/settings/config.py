@@ -121,8 +121,8 @@ class OptimiserConfig:
 
     kind: Literal["sgd", "adamw", "muon"] = "muon"
     """muon suits fastnet only."""
-    learning_rate: float = 0.2
-    """The peak rate."""
+    learning_rate: float | None = None
+    """The peak rate. None: from the optimiser and the number of images."""
     momentum: float = 0.6
     """Nesterov momentum of sgd and muon."""
     weight_decay: float = 0.0

@@ -36,6 +36,7 @@ _PRESETS: dict[Preset, Settings] = {
         },
     },
     "full": {
+        "data": {"image_size": 64},
         "model": {"name": "resnet34"},
         "augment": _AUTHORS_VIEWS,
         "consistency": {"strong_clean": True, "reviews": 10},
@@ -49,10 +50,10 @@ _PAPER_CIFAR100 = {
     "sieve.batch_size": 128,
     "sieve.optimiser.weight_decay": 5e-4,
 }
-_RESNET = _both_stages(**_SGD | {"learning_rate": 0.1, "schedule": "linear", "clip": 5.0})
+_RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
 _LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=2e-3, weight_decay=0.5)
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
-_UNKNOWN_NETWORK = _both_stages(kind="adamw", learning_rate=3e-3, weight_decay=0.05)
+_UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
 # Epochs of the two stages for 50,000 images.
 _EPOCHS: dict[Preset, tuple[int, int]] = {
@@ -62,6 +63,7 @@ _EPOCHS: dict[Preset, tuple[int, int]] = {
     "paper": (100, 1600),
 }
 _BATCH_SIZE = 256
+_LEARNING_RATES = {"muon": 0.2, "sgd": 0.1, "adamw": 3e-3}  # at that batch size
 _FEWEST_STEPS_PER_EPOCH = 20
 
 
@@ -96,6 +98,9 @@ def fit_to_data(config: Config, images: int, classes: int) -> Config:
         "consistency.batch_size": round(batch_size * 0.75),
     }
     settings = settings_of(config)
+    for stage in ("sieve", "consistency"):
+        rate = _LEARNING_RATES[settings[f"{stage}.optimiser.kind"]]
+        derived[f"{stage}.optimiser.learning_rate"] = round(rate * math.sqrt(batch_size / _BATCH_SIZE), 5)
     return build_config(settings | {name: value for name, value in derived.items() if settings[name] is None})
 
 
@@ -104,7 +109,7 @@ def _default_beta(rule: str, classes: int) -> float:
         # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
         return min(classes / 5, max(2.0, classes / 10))
     # Below 1 the loss stays convex in the logits, which keeps the probabilities graded.
-    return 1 - 1 / classes
+    return 0.9
 
 
 def baseline_epochs(config: Config) -> int:

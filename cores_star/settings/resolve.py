@@ -30,7 +30,6 @@ def resolve_run(recipe: Settings, flags: Settings, config_file: Path | None, out
     _check_same_data_set(recipe, inherited, split or config_file or resumed_config)
     if flags.get("preset") and inherited.get("preset") not in (None, flags["preset"]) and not resumed:
         inherited = {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
-    inherited.pop("threads", None)
 
     chosen = recipe | inherited | flags
     if not chosen.get("preset"):
