@@ -37,7 +37,8 @@ def main(
         split, checkpoint = load_split(folder), Checkpoints(folder / "checkpoints").newest()
         assert checkpoint is not None
         right = split.labels == load_data(config).true_labels
-        bins = np.linspace(*np.quantile(split.scores, [0.002, 0.98]), 60)
+        low, high = np.quantile(split.scores, [0.002, 0.98])
+        bins = np.linspace(low, high, 60)
         for chosen, label, colour in ((right, "truly clean", KEPT_COLOUR), (~right, "truly corrupted", FLAGGED_COLOUR)):
             axes.hist(split.scores[chosen].clip(bins[0], bins[-1]), bins, alpha=0.6, color=colour, label=label)
         axes.axvline(0, color="black", linestyle=":", label="threshold")

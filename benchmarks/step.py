@@ -91,7 +91,9 @@ def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -
         optimiser = build_optimiser(body, _OPTIMISER)
         if fused is not None:
             optimiser = torch.optim.SGD(body.parameters(), 0.01, 0.9, fused=fused)
-        return bare_step(torch.compile(body) if compiled else body, optimiser, images.contiguous(memory_format=layout))
+        if compiled:
+            body.compile()
+        return bare_step(body, optimiser, images.contiguous(memory_format=layout))
 
     rivals = {
         "as shipped": variant(),

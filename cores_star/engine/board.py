@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -38,9 +39,8 @@ class Board:
             ) from error
 
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
-        self._write(
-            lambda writer: [writer.add_scalar(f"{group}/{name}", value, step) for name, value in values.items()]
-        )
+        for name, value in values.items():
+            self._write(methodcaller("add_scalar", f"{group}/{name}", value, step))
 
     def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
         if len(values):

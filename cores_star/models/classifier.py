@@ -71,7 +71,7 @@ class Classifier(nn.Module):
         self.network: nn.Module
         if body is None:
             self.network = nn.Sequential(OrderedDict(preprocess=preprocess, body=_built_in(spec)))
-            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network.to(memory_format=torch.channels_last)
         elif spec.architecture == CUSTOM_MODEL:
             self.network = body
         else:

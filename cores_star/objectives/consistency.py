@@ -16,8 +16,6 @@ from cores_star.objectives.batching import cut, cycled, stratified
 from cores_star.settings.config import Config
 from cores_star.verdict import Verdict, adaptive_scores
 
-_SHARPENING = 2.0
-
 
 def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
     """The authors' 80, 160 and 240 beside a clean 320, at noise 0.2, 0.4 and 0.6."""
@@ -39,6 +37,8 @@ class Consistency(LabelledObjective):
         self.verdict = Verdict(verdict.clean.clone(), verdict.scores.clone())
         reviews = min(config.consistency.reviews, self.epochs) if self.adaptive else 0
         self.review_epochs = [math.ceil(self.epochs * number / reviews) - 1 for number in range(1, reviews + 1)]
+        # log_transition[y, k] is log P(label y | class k). Its last row, for unlabelled images, says nothing.
+        self.log_transition = torch.zeros(classes + 1, classes, device=self.device)
         self.average = torch.zeros(len(labels) if reviews else 0, classes, device=self.device)
 
     @property
@@ -75,15 +75,18 @@ class Consistency(LabelledObjective):
 
     def _with_consistency(self, network: nn.Module, inputs: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor]:
         weak, strong = self.views.weak(corrupted), self.views.strong(corrupted)
+        index, shares = self.on_device(corrupted)
         if self.adaptive:
             with torch.no_grad():  # a pass of its own spares the weak views the backward pass
-                target = network(weak).float() * _SHARPENING
+                target = network(weak).float()
+            # The posterior. Without it, a class whose label attracts wrong images would lose its own hard ones.
+            target = target + self.log_transition[self.labels[index]]
             logits, predicted = network(torch.cat([inputs, strong])).split([len(inputs), len(strong)])
         else:
             logits, target, predicted = network(torch.cat([inputs, weak, strong])).split(
                 [len(inputs), len(weak), len(strong)]
             )
-        return logits, (consistency_loss(target, predicted) * self.on_device(corrupted)[1]).sum()
+        return logits, (consistency_loss(target, predicted) * shares).sum()
 
     def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
         figures = {"weight": self.weight, "kept_share": int(self.verdict.clean.sum()) / len(self.labelled)}
@@ -91,12 +94,18 @@ class Consistency(LabelledObjective):
             # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
             logits = logits_of(network, self.views, self.classes, self.runtime)
             self.average.lerp_(logits, 1.0 if epoch == self.review_epochs[0] else 0.5)
-            scores = self.runtime.share(adaptive_scores(self.average, self.labels)[0])
-            self.verdict = Verdict.from_scores(scores, self.host_labels, "adaptive")
+            scores, noise = adaptive_scores(self.average, self.labels)
+            self.log_transition[:-1] = self.runtime.share(noise.transition.contiguous()).log().T
+            self.verdict = Verdict.from_scores(self.runtime.share(scores), self.host_labels, "adaptive")
         return figures
 
     def logit_shift(self) -> Tensor:
         return self.log_frequencies(self.verdict.clean) * self.adaptive
 
     def state(self) -> dict[str, Tensor]:
-        return {"clean": self.verdict.clean, "scores": self.verdict.scores, "average": self.average}
+        return {
+            "clean": self.verdict.clean,
+            "scores": self.verdict.scores,
+            "average": self.average,
+            "log_transition": self.log_transition,
+        }

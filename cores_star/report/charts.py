@@ -16,7 +16,7 @@ _STAGES = {"supervised": "#555555", "sieve": "#8a5fb0", "consistency": "#2a8c6a"
 
 def _axes(title: str, x_label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(3.8, 2.7))
-    figure.subplots_adjust(left=0.15, right=0.97, bottom=0.18, top=0.88)
+    figure.subplots_adjust(left=0.17, right=0.97, bottom=0.18, top=0.88)
     axes = figure.subplots()
     axes.set_title(title, loc="left", fontsize=11)
     axes.set_xlabel(x_label)

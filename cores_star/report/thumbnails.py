@@ -14,7 +14,7 @@ from cores_star.report.outcome import Outcome
 _SIDE = 128
 _MOST = 6000
 _UNFLAGGED = 200
-_FIRST_PER_CLASS = 8
+_SHARED_BETWEEN_CLASSES = 1000
 
 
 def thumbnails(outcome: Outcome, budget: int) -> dict[int, str]:
@@ -33,8 +33,9 @@ def _by_priority(outcome: Outcome) -> list[int]:
     """The top of the ranking, the top of each class, so that no filter comes up blank, then the rest in order."""
     ranking = outcome.ranking
     labels = outcome.data.labels[ranking]
-    class_tops = [ranking[labels == label][:_FIRST_PER_CLASS] for label in np.unique(labels)]
-    in_turn = [top[place : place + 1] for place in range(_FIRST_PER_CLASS) for top in class_tops]
+    per_class = max(_SHARED_BETWEEN_CLASSES // outcome.data.classes, 1)
+    class_tops = [ranking[labels == label][:per_class] for label in np.unique(labels)]
+    in_turn = [top[place : place + 1] for place in range(per_class) for top in class_tops]
     rows = np.concatenate([ranking[:_UNFLAGGED], *in_turn, ranking[: outcome.flagged.sum() + _UNFLAGGED]])
     return list(dict.fromkeys(rows.tolist()))[:_MOST]
 

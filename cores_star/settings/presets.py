@@ -69,7 +69,7 @@ _FEWEST_STEPS_PER_EPOCH = 20
 
 def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     """The preset's settings, with an optimiser that suits the model in `chosen`."""
-    settings = flatten(_PRESETS[preset]) | {"preset": preset}
+    settings: Settings = flatten(_PRESETS[preset]) | {"preset": preset}
     merged = settings_of(Config()) | settings | chosen
     model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
     if model.from_hub:
@@ -98,8 +98,8 @@ def fit_to_data(config: Config, images: int, classes: int) -> Config:
         "consistency.batch_size": round(batch_size * 0.75),
     }
     settings = settings_of(config)
-    for stage in ("sieve", "consistency"):
-        rate = _LEARNING_RATES[settings[f"{stage}.optimiser.kind"]]
+    for stage, factor in (("sieve", 1.0), ("consistency", 0.5)):
+        rate = factor * _LEARNING_RATES[settings[f"{stage}.optimiser.kind"]]
         derived[f"{stage}.optimiser.learning_rate"] = round(rate * math.sqrt(batch_size / _BATCH_SIZE), 5)
     return build_config(settings | {name: value for name, value in derived.items() if settings[name] is None})
 
