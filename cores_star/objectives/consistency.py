@@ -79,8 +79,10 @@ class Consistency(LabelledObjective):
         if self.adaptive:
             with torch.no_grad():  # a pass of its own spares the weak views the backward pass
                 target = network(weak).float()
-            # The posterior. Without it, a class whose label attracts wrong images would lose its own hard ones.
-            target = target + self.log_transition[self.labels[index]]
+            # Where the prediction is unsure, the label is allowed to tip it. Where it is sure, sharpening keeps the
+            # label from pulling it over, step by step.
+            sharpening = 1 + target.softmax(1).amax(1, keepdim=True) ** 4
+            target = sharpening * target + self.log_transition[self.labels[index]]
             logits, predicted = network(torch.cat([inputs, strong])).split([len(inputs), len(strong)])
         else:
             logits, target, predicted = network(torch.cat([inputs, weak, strong])).split(

@@ -21,7 +21,6 @@ from cores_star.verdict import Verdict, adaptive_scores
 
 # Few, because EM run to the end would explain the labels by a model that has learnt their noise.
 _EM_STEPS = 5
-_CONFIDENCE_POWER = 4
 
 
 class Sieve(LabelledObjective):
@@ -135,7 +134,8 @@ class AdaptiveSieve(Sieve):
         ).float()
         self._spared = spared.to(self.device)
         # The regulariser stops a good model from memorising, but stalls a weak one: confidence has to be earned.
-        self.beta *= float(self.confidence) ** _CONFIDENCE_POWER
+        # A longer stage has more time both to recover and to memorise, so it asks for less.
+        self.beta *= float(self.confidence) ** min(max(16 / self.epochs, 2), 4)
 
     def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         averaged = self.average[index].lerp(logits.detach(), self._novelty)

@@ -86,21 +86,23 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
 def fit_to_data(config: Config, images: int, classes: int) -> Config:
     """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
     assert config.preset is not None
-    stretch = max(math.sqrt(50_000 / images), 1)
+    stretch = min(max(math.sqrt(50_000 / images), 1), 2)
     first, second = _EPOCHS[config.preset]
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
     derived = {
-        "sieve.epochs": round(first * min(stretch, 2)),
+        "sieve.epochs": round(first * stretch),
         "sieve.batch_size": batch_size,
         "sieve.beta": _default_beta(config.sieve.rule, classes),
         "sieve.start": 0.31 if config.sieve.rule == "paper" else 0.15,
-        "consistency.epochs": round(second * min(stretch, 3)),
+        "consistency.epochs": round(second * stretch),
         "consistency.batch_size": round(batch_size * 0.75),
     }
     settings = settings_of(config)
-    for stage, factor in (("sieve", 1.0), ("consistency", 0.5)):
-        rate = factor * _LEARNING_RATES[settings[f"{stage}.optimiser.kind"]]
-        derived[f"{stage}.optimiser.learning_rate"] = round(rate * math.sqrt(batch_size / _BATCH_SIZE), 5)
+    for stage, most in (("sieve", 1.0), ("consistency", 0.5)):  # stage two should not undo stage one
+        factor = min(math.sqrt(batch_size / _BATCH_SIZE), most)
+        derived[f"{stage}.optimiser.learning_rate"] = round(
+            factor * _LEARNING_RATES[settings[f"{stage}.optimiser.kind"]], 5
+        )
     return build_config(settings | {name: value for name, value in derived.items() if settings[name] is None})
 
 
