@@ -21,7 +21,7 @@ def main(
     labels: str,
     root: str | None = None,
     limit: int = 10_000,
-    epochs: int = 12,
+    epochs: int = 10,
     runs: Path = Path("runs/poster"),
     out: Path = Path("docs/images/poster.png"),
 ) -> None:
