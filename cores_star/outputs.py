@@ -67,6 +67,8 @@ def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
 
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
     lines = {"Flagged as wrong": f"{int(outcome.flagged.sum()):,} labels ({metrics['flagged_share']:.1%})"}
+    if outcome.config.is_baseline:
+        lines["Flagged as wrong"] += "; a baseline learns the noise, so use --method star to find them"
     if metrics["test_accuracy"] is not None:
         lines["Test accuracy"] = f"{metrics['test_accuracy']:.2%}"
     if "validation_accuracy" in metrics:
