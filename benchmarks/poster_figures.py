@@ -48,8 +48,9 @@ def main(
         print(f"{name}: F-score {f_scores[-1]:.3f}")
     curves.set(title="F-score of the sieve (positive: clean)", xlabel="epoch")
     for axes in (*histograms, curves):
-        axes.legend(frameon=False)
         axes.spines[["top", "right"]].set_visible(False)
+    histograms[0].legend(frameon=False)
+    curves.legend(frameon=False)
     out.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(out, dpi=100)
 

@@ -50,7 +50,7 @@ class Muon(torch.optim.Optimizer):
 
 def build_optimiser(network: nn.Module, config: OptimiserConfig) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    rate, decay = config.learning_rate, config.weight_decay
+    rate, decay = config.learning_rate, config.weight_decay or 0.0
     assert rate is not None
     if config.kind == "sgd":
         return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)

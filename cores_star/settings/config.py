@@ -125,8 +125,8 @@ class OptimiserConfig:
     """The peak rate. None: from the optimiser and the number of images."""
     momentum: float = 0.6
     """Nesterov momentum of sgd and muon."""
-    weight_decay: float = 0.0
-    """Weight decay of sgd and adamw."""
+    weight_decay: float | None = None
+    """Of sgd and adamw. None: 0, or for a frozen backbone's head, from the number of images."""
     schedule: Literal["step", "cosine", "linear"] = "linear"
     """step divides the rate by 10 halfway; the others end at 0."""
     warmup: float = 0.05
@@ -137,7 +137,7 @@ class OptimiserConfig:
     def check(self, stage: str) -> None:
         _within(f"{stage}.optimiser.learning_rate", self.learning_rate, 0, float("inf"), below=True)
         _within(f"{stage}.optimiser.momentum", self.momentum, 0, 1, below=True)
-        _within(f"{stage}.optimiser.weight_decay", self.weight_decay, 0, 10)
+        _within(f"{stage}.optimiser.weight_decay", self.weight_decay, 0, 1000)
         _within(f"{stage}.optimiser.warmup", self.warmup, 0, 1, below=True)
         _within(f"{stage}.optimiser.clip", self.clip, 1e-6, 1e6)
 

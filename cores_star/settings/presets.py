@@ -51,7 +51,7 @@ _PAPER_CIFAR100 = {
     "sieve.optimiser.weight_decay": 5e-4,
 }
 _RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
-_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=2e-3, weight_decay=0.5)
+_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
@@ -92,24 +92,28 @@ def fit_to_data(config: Config, images: int, classes: int) -> Config:
     derived = {
         "sieve.epochs": round(first * stretch),
         "sieve.batch_size": batch_size,
-        "sieve.beta": _default_beta(config.sieve.rule, classes),
+        "sieve.beta": _default_beta(config, classes),
         "sieve.start": 0.31 if config.sieve.rule == "paper" else 0.15,
         "consistency.epochs": round(second * stretch),
         "consistency.batch_size": round(batch_size * 0.75),
     }
     settings = settings_of(config)
     for stage, most in (("sieve", 1.0), ("consistency", 0.5)):  # stage two should not undo stage one
+        kind = settings[f"{stage}.optimiser.kind"]
+        # Even a linear head memorises a small set's wrong labels unless it is held back.
+        decay = min(200 / math.sqrt(images), 10.0) if config.model.frozen and kind == "adamw" else 0.0
+        derived[f"{stage}.optimiser.weight_decay"] = round(decay, 3)
         factor = min(math.sqrt(batch_size / _BATCH_SIZE), most)
-        derived[f"{stage}.optimiser.learning_rate"] = round(
-            factor * _LEARNING_RATES[settings[f"{stage}.optimiser.kind"]], 5
-        )
+        derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind], 5)
     return build_config(settings | {name: value for name, value in derived.items() if settings[name] is None})
 
 
-def _default_beta(rule: str, classes: int) -> float:
-    if rule == "paper":
+def _default_beta(config: Config, classes: int) -> float:
+    if config.sieve.rule == "paper":
         # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
         return min(classes / 5, max(2.0, classes / 10))
+    if config.model.frozen:  # a head cannot be stalled as a whole network can, and needs the firmer push
+        return min(max(classes / 5, 0.9), 2.0)
     # Below 1 the loss stays convex in the logits, which keeps the probabilities graded.
     return 0.9
 
