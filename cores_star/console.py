@@ -32,9 +32,8 @@ def progress(items: Iterable[Item], description: str, total: int, unit: str) -> 
     """A bar in a terminal; in a log file, a line now and then."""
     in_terminal = sys.stderr.isatty()
     started = spoke = time.monotonic()
-    with tqdm(
-        desc=description, total=total, unit=unit, leave=False, disable=not (in_terminal and _is_first_process())
-    ) as bar:
+    hidden = not (in_terminal and _is_first_process())
+    with tqdm(desc=description, total=total, unit=unit, leave=False, delay=0.3, disable=hidden) as bar:
         for done, item in enumerate(items, 1):
             yield item
             bar.update()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cores_star.console import progress
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 
@@ -17,6 +18,7 @@ def logits_of(
     index = torch.arange(len(views)) if index is None else index
     logits = torch.zeros(len(index), classes, device=views.device)
     size = views.evaluation_batch
-    for start in range(runtime.rank * size, len(index), runtime.world_size * size):
+    starts = range(runtime.rank * size, len(index), runtime.world_size * size)
+    for start in progress(starts, "Evaluating", len(starts), "batch"):
         logits[start : start + size] = model(views.plain(index[start : start + size]))
     return runtime.total(logits)
