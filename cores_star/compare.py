@@ -8,11 +8,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from cores_star.console import say
-from cores_star.data.dataset import UNLABELLED
 from cores_star.data.loading import load_data
 from cores_star.engine.runtime import Runtime
 from cores_star.files import atomic_write, write_bytes
 from cores_star.pipeline import run
+from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings
 from cores_star.settings.presets import baseline_epochs, fit_to_data
 from cores_star.settings.resolve import resolve_run
@@ -28,17 +28,19 @@ def compare(
         for method in methods:
             folder = out / f"{method}-seed{seed}"
             settings = flags | {"method": method, "seed": seed}
-            config = resolve_run(recipe, settings, config_file, None, False)
             if method == "cores":  # stage one alone gets the epochs of both
-                data = load_data(config)
-                fitted = fit_to_data(config, int((data.labels != UNLABELLED).sum()), data.classes)
-                settings["sieve.epochs"] = baseline_epochs(fitted)
+                settings["sieve.epochs"] = _epochs_of_both(resolve_run(recipe, settings, config_file, None, False))
             say(f"\n{method}, seed {seed}")
             config = resolve_run(recipe, settings, config_file, folder, True)
             results[method].append(run(config, folder, resume=True)[1])
     table = _table(results, seeds)
     Runtime(config).on_main(lambda: _write(out, results, table))
     say(f"\n{table}\nWrote {out / 'comparison.md'} and {out / 'comparison.png'}")
+
+
+def _epochs_of_both(config: Config) -> int:
+    data = load_data(config)
+    return baseline_epochs(fit_to_data(config, int(data.labelled.sum()), data.classes))
 
 
 def _percentages(runs: list[dict[str, Any]]) -> dict[str, list[float]]:

@@ -15,7 +15,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from cores_star.console import say
-from cores_star.data.dataset import UNLABELLED, TrainingData
+from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
 from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoints
@@ -63,7 +63,7 @@ def run(
     )
     data = load_data(config, given)
     say(_describe(data))
-    config = fit_to_data(config, int((data.labels != UNLABELLED).sum()), data.classes)
+    config = fit_to_data(config, int(data.labelled.sum()), data.classes)
     if out is not None and runtime.on_main(lambda: _check_resumable(RunFolder(out), config, data)):
         say(f"{out} is already finished. Nothing to do.")
         return out, json.loads(RunFolder(out).metrics.read_bytes())
@@ -124,7 +124,7 @@ def run(
 
 
 def _describe(data: TrainingData) -> str:
-    labelled = data.labels != UNLABELLED
+    labelled = data.labelled
     text = f"{len(data):,} training images in {data.classes} classes"
     if not labelled.all():
         text += f", {int((~labelled).sum()):,} of them unlabelled"

@@ -87,7 +87,7 @@ def _mostly_right(transition: Tensor) -> Tensor:
     return errors + torch.diag(1 - errors.sum(1))
 
 
-def _rank_within(groups: Tensor, values: Tensor) -> Tensor:
+def rank_within(groups: Tensor, values: Tensor) -> Tensor:
     """Each entry's rank in its group, from 0 for the lowest value."""
     order = values.argsort(stable=True)
     order = order[groups[order].argsort(stable=True)]
@@ -99,12 +99,12 @@ def _rank_within(groups: Tensor, values: Tensor) -> Tensor:
 
 def least_suspect(wrong: Tensor, labels: Tensor, classes: int) -> Tensor:
     """A mask of each label's least suspect images, as many as its class has anchors."""
-    return _rank_within(labels, wrong) < _anchor_sizes(labels, classes)[labels]
+    return rank_within(labels, wrong) < _anchor_sizes(labels, classes)[labels]
 
 
 def spare_every_class(wrong: Tensor, labels: Tensor) -> Tensor:
     """Keep each label's two least suspect images: a class without any could never be learnt and readmitted."""
-    return torch.where(_rank_within(labels, wrong) < _ALWAYS_KEPT, wrong.clamp(max=_JUST_KEPT), wrong)
+    return torch.where(rank_within(labels, wrong) < _ALWAYS_KEPT, wrong.clamp(max=_JUST_KEPT), wrong)
 
 
 def wrong_label_probability(logits: Tensor, labels: Tensor) -> Tensor:

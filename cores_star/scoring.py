@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from cores_star.data.dataset import UNLABELLED, TrainingData
+from cores_star.data.dataset import TrainingData
 from cores_star.engine.board import Board
 from cores_star.engine.evaluation import logits_of
 from cores_star.engine.runtime import Runtime
@@ -31,12 +31,12 @@ def detection(data: TrainingData, clean: np.ndarray) -> dict[str, float] | None:
     """With *wrong label* as the positive class."""
     if data.true_labels is None:
         return None
-    labelled = data.labels != UNLABELLED
+    labelled = data.labelled
     return precision_recall_f1(~clean[labelled], (data.labels != data.true_labels)[labelled])
 
 
 def class_counts(data: TrainingData, chosen: np.ndarray | bool = True) -> np.ndarray:
-    return np.bincount(data.labels[chosen & (data.labels != UNLABELLED)], minlength=data.classes)
+    return np.bincount(data.labels[chosen & data.labelled], minlength=data.classes)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Scorer:
         self.board.histogram(f"{stage}_kept_by_class/all_classes", kept, step)
         if data.classes <= _MOST_CLASS_CURVES:
             self.board.scalars(f"{stage}_kept_by_class", dict(zip(data.class_names, kept.tolist(), strict=True)), step)
-        labelled = data.labels != UNLABELLED
+        labelled = data.labelled
         if data.true_labels is None:
             self.board.histogram(f"{stage}_scores/all", scores[labelled], step)
             return {}

@@ -53,6 +53,10 @@ class TrainingData:
     def classes(self) -> int:
         return len(self.class_names)
 
+    @property
+    def labelled(self) -> np.ndarray:
+        return self.labels != UNLABELLED
+
     @cached_property
     def fingerprint(self) -> str:
         """Identifies the pixels, labels and class names that are trained on."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cores_star.data.cifar import load_cifar
-from cores_star.data.dataset import UNLABELLED, TrainingData, seeded_subset
+from cores_star.data.dataset import TrainingData, seeded_subset
 from cores_star.data.digits import load_digits
 from cores_star.data.label_files import read_labels
 from cores_star.data.noise import corrupt
@@ -29,7 +29,7 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
         data = _with_noise(data, config)
         if settings.limit is not None:
             data = data.subset(seeded_subset(len(data), settings.limit, settings.seed))
-    if len(np.unique(data.labels[data.labels != UNLABELLED])) < 2:
+    if len(np.unique(data.labels[data.labelled])) < 2:
         raise CoresStarError(
             "Fewer than two classes have a labelled training image. Add images, or raise --data.limit."
         )

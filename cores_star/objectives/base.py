@@ -8,7 +8,9 @@ from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.objective import Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
+from cores_star.posterior import EM_STEPS, NoiseModel
 from cores_star.settings.config import Config
+from cores_star.verdict import adaptive_scores
 
 
 class LabelledObjective(Objective):
@@ -25,6 +27,12 @@ class LabelledObjective(Objective):
         return rows.index.to(self.device, non_blocking=True), (rows.real / rows.total).to(
             self.device, non_blocking=True
         )
+
+    def shared_scores(self, logits: Tensor, steps: int = EM_STEPS) -> tuple[Tensor, NoiseModel]:
+        """The adaptive rule's result as the main process has it, since rounding can differ between devices."""
+        scores, noise = adaptive_scores(logits, self.labels, steps)
+        share = self.runtime.share
+        return share(scores), NoiseModel(share(noise.transition.contiguous()), share(noise.scale))
 
     def log_frequencies(self, kept: Tensor) -> Tensor:
         """Of the labels, with each sample counted by its entry in `kept`."""

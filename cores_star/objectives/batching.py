@@ -5,6 +5,7 @@ from torch import Tensor
 
 from augment import DRAWS_PER_IMAGE
 from cores_star.engine.objective import Rows
+from cores_star.posterior import rank_within
 
 
 def shuffled(index: Tensor, generator: torch.Generator) -> Tensor:
@@ -15,11 +16,9 @@ def stratified(index: Tensor, labels: Tensor, generator: torch.Generator) -> Ten
     """An order in which every stretch holds the classes in proportion."""
     index = shuffled(index, generator)
     index = index[labels[index].argsort(stable=True)]
-    sizes = labels[index].unique_consecutive(return_counts=True)[1]
-    rank = torch.arange(len(index)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-    return index[
-        ((rank + torch.rand(len(index), generator=generator)) / sizes.repeat_interleave(sizes)).argsort(stable=True)
-    ]
+    groups = labels[index]
+    places = rank_within(groups, torch.arange(len(index))) + torch.rand(len(index), generator=generator)
+    return index[(places / groups.bincount()[groups]).argsort(stable=True)]
 
 
 def cycled(index: Tensor, count: int, generator: torch.Generator) -> Tensor:

@@ -14,7 +14,7 @@ from cores_star.losses import consistency_loss, cross_entropy
 from cores_star.objectives.base import LabelledObjective
 from cores_star.objectives.batching import cut, cycled, stratified
 from cores_star.settings.config import Config
-from cores_star.verdict import Verdict, adaptive_scores
+from cores_star.verdict import Verdict
 
 
 def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
@@ -96,9 +96,9 @@ class Consistency(LabelledObjective):
             # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
             logits = logits_of(network, self.views, self.classes, self.runtime)
             self.average.lerp_(logits, 1.0 if epoch == self.review_epochs[0] else 0.5)
-            scores, noise = adaptive_scores(self.average, self.labels)
-            self.log_transition[:-1] = self.runtime.share(noise.transition.contiguous()).log().T
-            self.verdict = Verdict.from_scores(self.runtime.share(scores), self.host_labels, "adaptive")
+            scores, noise = self.shared_scores(self.average)
+            self.log_transition[:-1] = noise.transition.log().T
+            self.verdict = Verdict.from_scores(scores, self.host_labels, "adaptive")
         return figures
 
     def logit_shift(self) -> Tensor:

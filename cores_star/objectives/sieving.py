@@ -17,7 +17,7 @@ from cores_star.posterior import NoiseModel, least_suspect
 from cores_star.schedules import beta_at, milestone
 from cores_star.settings.config import Config
 from cores_star.sieve import label_prior, sieve_scores
-from cores_star.verdict import Verdict, adaptive_scores
+from cores_star.verdict import THRESHOLDS, Verdict
 
 # Few, because EM run to the end would explain the labels by a model that has learnt their noise.
 _EM_STEPS = 5
@@ -99,7 +99,7 @@ class PaperSieve(Sieve):
     def _visit(self, logits: Tensor, labels: Tensor, index: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         scores = sieve_scores(logits, labels)
         self._seen.index_add_(0, index, scores * real)
-        return logits, (scores <= 0).float()
+        return logits, (scores <= THRESHOLDS["paper"]).float()
 
     def _epoch_scores(self, epoch: int) -> Tensor:
         return self.runtime.total(self._seen)
@@ -146,11 +146,10 @@ class AdaptiveSieve(Sieve):
 
     def _epoch_scores(self, epoch: int) -> Tensor:
         self.average = self.runtime.total(self._seen)
-        scores, noise = adaptive_scores(self.average, self.labels, _EM_STEPS)
-        self.noise = NoiseModel(self.runtime.share(noise.transition.contiguous()), self.runtime.share(noise.scale))
+        scores, self.noise = self.shared_scores(self.average, _EM_STEPS)
         confidence = (self.noise.scale * self.average[self.labelled]).softmax(1).amax(1).mean()
         self.confidence = self.runtime.share(confidence).cpu()
-        return self.runtime.share(scores)
+        return scores
 
     def logit_shift(self) -> Tensor:
         return self.log_frequencies(self.verdict.clean)

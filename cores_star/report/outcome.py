@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cores_star.data.dataset import UNLABELLED, TrainingData
+from cores_star.data.dataset import TrainingData
 from cores_star.settings.config import Config
 
 
@@ -21,7 +21,7 @@ class Outcome:
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        return self.data.labels != UNLABELLED
+        return self.data.labelled
 
     @cached_property
     def flagged(self) -> np.ndarray:
