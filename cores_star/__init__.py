@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from cores_star.api import Run, train
     from cores_star.losses import consistency_loss, cores_loss
     from cores_star.models.classifier import load_model
-    from cores_star.posterior import wrong_label_probability
     from cores_star.sieve import label_prior, sieve_keep, sieve_scores
     from cores_star.split import load_split
+    from cores_star.verdict import wrong_label_probability
 
 __all__ = [
     "CoresStarError",
@@ -34,7 +34,7 @@ _HOMES = {
     "consistency_loss": "losses",
     "cores_loss": "losses",
     "load_model": "models.classifier",
-    "wrong_label_probability": "posterior",
+    "wrong_label_probability": "verdict",
     "label_prior": "sieve",
     "sieve_keep": "sieve",
     "sieve_scores": "sieve",

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from augment import DRAWS_PER_IMAGE, Strong
 from cores_star.console import progress, warn
 from cores_star.engine.runtime import Runtime
-from cores_star.engine.views import augmentations, evaluation_batch
+from cores_star.engine.views import FeatureViews, augmentations, evaluation_batch
 from cores_star.errors import CoresStarError
 from cores_star.files import cache_folder
 from cores_star.models.classifier import Classifier
@@ -30,40 +31,44 @@ class FeatureCache:
         settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape))
         self.home = cache_folder("features-v1") / digest(self.encoder.state_dict(), settings)[:24]
 
-    def features(self, images: np.ndarray, augment: AugmentConfig | None) -> Tensor:
-        """[images, views, size]: the unchanged image, then the strong views if `augment` is given."""
+    def views(self, images: np.ndarray, augment: AugmentConfig | None) -> FeatureViews:
+        """Strong views are embedded only if `augment` is given."""
         keys = [hashlib.sha256(image.tobytes()).digest()[:_KEY_BYTES] for image in images]
-        views = [self._view(images, keys, self.home / "plain", None, "Embedding images")]
-        if augment is not None:
-            strong = augmentations(augment, min(images.shape[-2:]))[1]
-            for number in range(augment.cached_views):
-                folder = self.home / f"strong-{derive_seed(strong, number):x}"
-                views.append(self._view(images, keys, folder, strong, f"Embedding strong view {number + 1}"))
-        return torch.stack(views, 1)
 
-    def _view(self, images: np.ndarray, keys: list[bytes], folder: Path, strong: Strong | None, label: str) -> Tensor:
-        def find_missing() -> list[int]:
-            known = _read_shards(folder, set(keys))
-            return [row for key, row in {key: row for row, key in enumerate(keys)}.items() if key not in known]
+        def embedded(rows: Sequence[int], view: str, strong: Strong | None, label: str) -> Tensor:
+            self._fill(self.home / view, images, {keys[row]: row for row in rows}, strong, label)
+            return _read_features(self.home / view, [keys[row] for row in rows])
+
+        plain = embedded(range(len(keys)), "plain", None, "Embedding images")
+        if augment is None:
+            return FeatureViews(plain, self.runtime.device)
+        # Chosen by content, so that a reordered or relabelled set finds them in the cache.
+        owners = sorted(range(len(keys)), key=keys.__getitem__)[: augment.cached_images]
+        strong = augmentations(augment, min(images.shape[-2:]))[1]
+        views = [
+            embedded(owners, f"strong-{derive_seed(strong, number):x}", strong, f"Embedding strong view {number + 1}")
+            for number in range(augment.cached_views)
+        ]
+        return FeatureViews(plain, self.runtime.device, torch.stack(views, 1) - plain[owners, None], owners)
+
+    def _fill(
+        self, folder: Path, images: np.ndarray, rows: dict[bytes, int], strong: Strong | None, label: str
+    ) -> None:
+        def find_missing() -> list[bytes]:
+            known = _read_shards(folder, set(rows))
+            return [key for key in rows if key not in known]
 
         missing = self.runtime.on_main(find_missing)[self.runtime.rank :: self.runtime.world_size]
         assert self.spec.input_size is not None
         size = evaluation_batch(self.spec.input_size, self.spec.input_size)
         shard: dict[bytes, Tensor] = {}
         for start in progress(range(0, len(missing), size), label, math.ceil(len(missing) / size), "batch"):
-            rows = missing[start : start + size]
-            batch_keys = [keys[row] for row in rows]
-            shard |= zip(batch_keys, self._embed(images[rows], batch_keys, folder.name, strong), strict=True)
+            keys = missing[start : start + size]
+            shard |= zip(keys, self._embed(images[[rows[key] for key in keys]], keys, folder.name, strong), strict=True)
             if len(shard) >= _SHARD_IMAGES or start + size >= len(missing):
                 _write_shard(folder, shard)
                 shard = {}
         self.runtime.accelerator.wait_for_everyone()
-        known = _read_shards(folder, set(keys))
-        if any(key not in known for key in keys):
-            raise CoresStarError(
-                f"Features are missing from {folder}. Set CORES_STAR_CACHE to a folder that all nodes share."
-            )
-        return torch.stack([known[key] for key in keys])
 
     @torch.no_grad()
     def _embed(self, images: np.ndarray, keys: list[bytes], view: str, strong: Strong | None) -> Tensor:
@@ -82,6 +87,15 @@ def _write_shard(folder: Path, shard: dict[bytes, Tensor]) -> None:
         "features": torch.stack(list(shard.values())),
     }
     write_tensors(folder / f"{hashlib.sha256(keys).hexdigest()[:24]}.safetensors", "feature cache", tensors, {})
+
+
+def _read_features(folder: Path, keys: list[bytes]) -> Tensor:
+    known = _read_shards(folder, set(keys))
+    if any(key not in known for key in keys):
+        raise CoresStarError(
+            f"Features are missing from {folder}. Set CORES_STAR_CACHE to a folder that all nodes share."
+        )
+    return torch.stack([known[key] for key in keys])
 
 
 def _read_shards(folder: Path, wanted: set[bytes]) -> dict[bytes, Tensor]:

@@ -21,7 +21,7 @@ from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import Runtime, choose_precision
-from cores_star.engine.views import FeatureViews, PixelViews, Views, augmentations
+from cores_star.engine.views import PixelViews, Views, augmentations
 from cores_star.errors import CoresStarError
 from cores_star.features import FeatureCache
 from cores_star.handover import check_keeps_something, find_weights, open_split, save_weights
@@ -172,7 +172,7 @@ def _views(config: Config, data: TrainingData, classifier: Classifier, runtime: 
     def views_of(images: np.ndarray, strong: bool) -> Views:
         if cache is None:
             return PixelViews(images, config.augment, runtime.device)
-        return FeatureViews(cache.features(images, config.augment if strong else None), runtime.device)
+        return cache.views(images, config.augment if strong else None)
 
     needs_strong = config.method == "star" or (config.has_stage_two and config.consistency.strong_clean)
     return views_of(data.images, needs_strong), views_of(data.held_out.images, False) if data.held_out else None

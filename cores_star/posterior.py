@@ -1,8 +1,9 @@
 """The adaptive rule: the probability of each true class, given a model's logits and the image's label.
 
-    q_k  ∝  softmax(scale * logits)_k * transition[k, label]
+    q_k  ∝  softmax(scale * logits)_k * prior[k] * transition[k, label]
 
-`transition[k, y]` is the chance that an image of class k is labelled y. It and `scale` are fitted to the given labels.
+`transition[k, y]` is the chance that an image of class k is labelled y, and `prior[k]` the class's share of the images.
+Both, and `scale`, are fitted to the given labels. The logits are expected to be free of the class frequencies.
 """
 
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-EM_STEPS = 25
+_EM_STEPS = 25
 _ANCHOR_SHARE = 0.25
 _SCALE_RANGE = (0.05, 4.0)
+_IMBALANCE_RAMP = (0.3, 0.6)
 _CHUNK_CELLS = 2**21
 _ALWAYS_KEPT = 2
 _JUST_KEPT = 0.499
@@ -21,32 +23,56 @@ _JUST_KEPT = 0.499
 @dataclass(frozen=True)
 class NoiseModel:
     transition: Tensor
+    prior: Tensor
     scale: Tensor
 
+    def prediction(self, logits: Tensor) -> Tensor:
+        """Class probabilities before the label is seen."""
+        return (self.scale * logits + self.prior.log()).softmax(-1)
+
     def posterior(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return (self.scale * logits.detach().float() + self.transition.log().T[labels]).softmax(-1)
+        evidence = (self.transition.T * self.prior).log()
+        return (self.scale * logits.detach().float() + evidence[labels]).softmax(-1)
 
     def wrong_probability(self, logits: Tensor, labels: Tensor) -> Tensor:
         return 1 - self.posterior(logits, labels).gather(1, labels[:, None])[:, 0]
 
+    def confidence(self, logits: Tensor) -> Tensor:
+        return self.prediction(logits).amax(1).mean()
 
-def fit_noise_model(logits: Tensor, labels: Tensor, steps: int = EM_STEPS) -> NoiseModel:
-    """Start from the labels of the most confident predictions, then raise the labels' likelihood by EM."""
+
+def fit_noise_model(logits: Tensor, labels: Tensor, steps: int = _EM_STEPS, *, balanced: bool = False) -> NoiseModel:
+    """Start from the labels of the most confident predictions, then raise the labels' likelihood by EM.
+
+    `balanced` keeps the prior uniform.
+    """
     logits = logits.detach().float()
     classes = logits.shape[1]
-    model = NoiseModel(_mostly_right(_transition(_anchor_counts(logits, labels))), logits.new_ones(()))
+    transition = _mostly_right(_transition(_anchor_counts(logits, labels)))
+    model = NoiseModel(transition, logits.new_ones(classes) / classes, logits.new_ones(()))
     rows = max(1, _CHUNK_CELLS // classes)
     for _ in range(steps):
         counts, slope, curvature = logits.new_zeros(classes, classes), logits.new_zeros(()), logits.new_zeros(())
         for part, given in zip(logits.split(rows), labels.split(rows), strict=True):
-            predicted, posterior = (model.scale * part).softmax(-1), model.posterior(part, given)
+            predicted, posterior = model.prediction(part), model.posterior(part, given)
             centred = part - (predicted * part).sum(-1, keepdim=True)
             counts.index_add_(0, given, posterior)
             slope += (posterior * centred).sum()
             curvature += (predicted * centred.square()).sum()
         newton_step = (slope / curvature.clamp(min=1e-6)).clamp(-model.scale / 2, model.scale)
-        model = NoiseModel(_transition(counts.T), (model.scale + newton_step).clamp(*_SCALE_RANGE))
+        prior = model.prior if balanced else _prior(counts.sum(0) + 1)
+        model = NoiseModel(_transition(counts.T), prior, (model.scale + newton_step).clamp(*_SCALE_RANGE))
     return model
+
+
+def ramp(value: Tensor, low: float, high: float) -> Tensor:
+    """0 up to `low`, 1 from `high` on."""
+    return ((value - low) / (high - low)).clamp(0, 1)
+
+
+def _prior(sizes: Tensor) -> Tensor:
+    """Uniform unless the sizes clearly differ. A small difference may be the model's mistake, and would feed itself."""
+    return (ramp(sizes.log().std(), *_IMBALANCE_RAMP) * sizes.log()).softmax(0)
 
 
 def _anchor_sizes(labels: Tensor, classes: int) -> Tensor:
@@ -105,8 +131,3 @@ def least_suspect(wrong: Tensor, labels: Tensor, classes: int) -> Tensor:
 def spare_every_class(wrong: Tensor, labels: Tensor) -> Tensor:
     """Keep each label's two least suspect images: a class without any could never be learnt and readmitted."""
     return torch.where(rank_within(labels, wrong) < _ALWAYS_KEPT, wrong.clamp(max=_JUST_KEPT), wrong)
-
-
-def wrong_label_probability(logits: Tensor, labels: Tensor) -> Tensor:
-    """The adaptive rule in one call, for logits of the whole training set. A label is flagged above 0.5."""
-    return spare_every_class(fit_noise_model(logits, labels).wrong_probability(logits, labels), labels)

@@ -76,13 +76,12 @@ class Stages:
 
         self._fit(sieve, config.sieve.optimiser, after_epoch)
 
-    def _consistency(
-        self,
-        verdict: Verdict,
-    ) -> Consistency:
+    def _consistency(self, verdict: Verdict) -> Consistency:
         warm = self.config.consistency.warm_start and stage_one_weights(self.folder.split).exists()
         self.classifier.network.load_state_dict(load_weights(self.folder.split) if warm else self.fresh_weights())
         objective = Consistency(self.config, self.views, self.data.labels, self.data.classes, self.runtime, verdict)
+        if warm and objective.adaptive:
+            objective.take_over(self.classifier.network.eval())
         self._fit(objective, self.config.consistency.optimiser, lambda epoch: objective.verdict)
         return objective
 

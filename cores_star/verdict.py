@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from cores_star.data.dataset import UNLABELLED
-from cores_star.posterior import EM_STEPS, NoiseModel, fit_noise_model, spare_every_class
+from cores_star.lookalikes import allow_for_lookalikes
+from cores_star.posterior import NoiseModel, fit_noise_model, spare_every_class
 from cores_star.sieve import sieve_scores
 
 THRESHOLDS = {"paper": 0.0, "adaptive": 0.5}
+# Few, because EM run to the end would explain the labels by a model that has learnt their noise.
+_EARLY_EM_STEPS = 5
 
 
 @dataclass(frozen=True)
@@ -25,16 +28,28 @@ class Verdict:
         return Verdict((scores <= THRESHOLDS[rule]) & labelled, scores * labelled)
 
 
-def adaptive_scores(logits: Tensor, labels: Tensor, steps: int = EM_STEPS) -> tuple[Tensor, NoiseModel]:
+def adaptive_scores(logits: Tensor, labels: Tensor, *, early: bool = False) -> tuple[Tensor, NoiseModel]:
+    """`early` logits come from stage one, whose model is still learning both the classes and the noise."""
     labelled = labels != UNLABELLED
     logits, labels = logits[labelled], labels[labelled]
-    noise = fit_noise_model(logits, labels, steps)
+    if early:
+        # A fitted prior would let a class that is doing well swallow one that is not yet.
+        noise = fit_noise_model(logits, labels, _EARLY_EM_STEPS, balanced=True)
+    else:
+        noise = allow_for_lookalikes(fit_noise_model(logits, labels), logits, labels)
     wrong = spare_every_class(noise.wrong_probability(logits, labels), labels)
     return wrong.new_zeros(len(labelled)).masked_scatter_(labelled, wrong), noise
 
 
+def wrong_label_probability(logits: Tensor, labels: Tensor) -> Tensor:
+    """The adaptive rule in one call, for logits of the whole training set. A label is flagged above 0.5."""
+    return adaptive_scores(logits, labels)[0]
+
+
 def judge(logits: Tensor, labels: Tensor, rule: str) -> Verdict:
-    scores = adaptive_scores(logits, labels)[0] if rule == "adaptive" else sieve_scores(logits, labels.clamp(min=0))
+    scores = (
+        wrong_label_probability(logits, labels) if rule == "adaptive" else sieve_scores(logits, labels.clamp(min=0))
+    )
     return Verdict.from_scores(scores, labels, rule)
 
 

@@ -82,9 +82,11 @@ def test_stratified_batches_hold_the_classes_in_proportion():
 def test_views_read_the_right_rows():
     _, objective, (rows,), _ = prepare("sieve", "paper")
     cpu = torch.device("cpu")
-    features = FeatureViews(torch.arange(300.0).view(100, 3, 1), cpu)
-    assert torch.equal(features.weak(rows)[:, 0], 3.0 * rows.index)
-    assert set((features.strong(rows)[:, 0] - 3 * rows.index).tolist()) == {1, 2}
+    owners = rows.index[:3].tolist()
+    features = FeatureViews(torch.arange(100.0)[:, None], cpu, torch.arange(6.0).view(3, 2, 1), owners)
+    assert torch.equal(features.weak(rows)[:, 0], 1.0 * rows.index)
+    shifts = features.strong(rows)[:, 0] - rows.index
+    assert (shifts[:3] // 2).tolist() == [0, 1, 2] and set(shifts[3:].tolist()) == set(range(6))
     images = np.arange(100, dtype=np.uint8).reshape(100, 1, 1, 1).repeat(8, 2).repeat(8, 3)
     pixels = PixelViews(images, objective.config.augment, cpu)
     assert torch.equal(pixels.weak(rows)[:, 0, 4, 4], rows.index / 255)

@@ -1,6 +1,7 @@
 """Network inputs by sample index: augmented pixels, or a frozen backbone's cached features."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -67,24 +68,34 @@ class PixelViews:
 
 
 class FeatureViews:
-    """`features` is [images, views, size]. The first view is the unchanged image, which also serves as the weak one."""
+    """The unchanged image serves as the weak view. A strong view is stored as the shift that it gives the features.
+
+    `shifts` is [owners, views, size]. An image that is not among the `owners` borrows another's shift at random.
+    """
 
     evaluation_batch = 8192
 
-    def __init__(self, features: Tensor, device: torch.device) -> None:
+    def __init__(
+        self, features: Tensor, device: torch.device, shifts: Tensor | None = None, owners: Sequence[int] = ()
+    ) -> None:
         self.device = device
-        self.count, self.views = features.shape[:2]
-        self.features = _resident(features.flatten(0, 1), device)
+        self.features = _resident(features, device)
+        self.shifts = None if shifts is None else _resident(shifts, device)
+        self.own_shift = torch.full((len(features),), -1)
+        self.own_shift[list(owners)] = torch.arange(len(owners))
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.features)
 
     def plain(self, index: Tensor) -> Tensor:
-        return _gather(self.features, index * self.views, self.device)
+        return _gather(self.features, index, self.device)
 
     def weak(self, rows: Rows) -> Tensor:
         return self.plain(rows.index)
 
     def strong(self, rows: Rows) -> Tensor:
-        view = 1 + (rows.draws[:, 0] * (self.views - 1)).long()
-        return _gather(self.features, rows.index * self.views + view, self.device)
+        assert self.shifts is not None
+        owners, views = self.shifts.shape[:2]
+        own, borrowed = self.own_shift[rows.index], (rows.draws[:, 1] * owners).long()
+        chosen = own.where(own >= 0, borrowed) * views + (rows.draws[:, 0] * views).long()
+        return self.plain(rows.index) + _gather(self.shifts.flatten(0, 1), chosen, self.device)

@@ -1,14 +1,17 @@
 """What the three objectives share: the views, the given labels and their frequencies."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from cores_star.class_means import ClassMeans
 from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.objective import Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
-from cores_star.posterior import EM_STEPS, NoiseModel
+from cores_star.posterior import NoiseModel
 from cores_star.settings.config import Config
 from cores_star.verdict import adaptive_scores
 
@@ -28,11 +31,17 @@ class LabelledObjective(Objective):
             self.device, non_blocking=True
         )
 
-    def shared_scores(self, logits: Tensor, steps: int = EM_STEPS) -> tuple[Tensor, NoiseModel]:
-        """The adaptive rule's result as the main process has it, since rounding can differ between devices."""
-        scores, noise = adaptive_scores(logits, self.labels, steps)
-        share = self.runtime.share
-        return share(scores), NoiseModel(share(noise.transition.contiguous()), share(noise.scale))
+    @cached_property
+    def class_means(self) -> ClassMeans:
+        return ClassMeans(self.views.plain(self.labelled))
+
+    def judge_labels(self, average: Tensor, *, early: bool = False) -> tuple[Tensor, NoiseModel]:
+        """The adaptive rule's scores. On frozen features, a second opinion is first blended into `average`."""
+        if self.config.model.frozen:
+            average[self.labelled] = self.class_means.blend(average[self.labelled], self.labels[self.labelled])
+        scores, noise = adaptive_scores(average, self.labels, early=early)
+        share = self.runtime.share  # rounding can differ between devices
+        return share(scores), NoiseModel(share(noise.transition.contiguous()), share(noise.prior), share(noise.scale))
 
     def log_frequencies(self, kept: Tensor) -> Tensor:
         """Of the labels, with each sample counted by its entry in `kept`."""

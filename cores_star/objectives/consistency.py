@@ -11,10 +11,13 @@ from cores_star.engine.objective import Batch, Loss, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 from cores_star.losses import consistency_loss, cross_entropy
+from cores_star.models.cooling import cool_head
 from cores_star.objectives.base import LabelledObjective
 from cores_star.objectives.batching import cut, cycled, stratified
 from cores_star.settings.config import Config
 from cores_star.verdict import Verdict
+
+_REVIEW_NOVELTY = 0.5
 
 
 def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
@@ -25,6 +28,11 @@ def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
 def consistency_weight(corrupted_share: float) -> float:
     """The authors' weights at their three noise rates, joined by straight lines."""
     return float(np.interp(corrupted_share, [0, 0.2, 0.4, 0.6], [0, 0.2, 0.4, 0.9]))
+
+
+def sharpened(logits: Tensor) -> Tensor:
+    """Sharper where the prediction is sure, which keeps a wrong label from pulling it over, step by step."""
+    return (1 + logits.softmax(1).amax(1, keepdim=True) ** 4) * logits
 
 
 class Consistency(LabelledObjective):
@@ -45,6 +53,13 @@ class Consistency(LabelledObjective):
     def epochs(self) -> int:
         assert self.config.consistency.epochs is not None
         return self.config.consistency.epochs
+
+    def take_over(self, network: nn.Module) -> None:
+        """Start from stage one's network. Its logits steady the first review, which comes at a high learning rate."""
+        logits = logits_of(network, self.views, self.classes, self.runtime)
+        factor = cool_head(network, logits)
+        if self.review_epochs:
+            self._review(factor * logits)
 
     def batches(self, epoch: int, generator: torch.Generator) -> list[Batch]:
         settings = self.config.consistency
@@ -78,11 +93,7 @@ class Consistency(LabelledObjective):
         index, shares = self.on_device(corrupted)
         if self.adaptive:
             with torch.no_grad():  # a pass of its own spares the weak views the backward pass
-                target = network(weak).float()
-            # Where the prediction is unsure, the label is allowed to tip it. Where it is sure, sharpening keeps the
-            # label from pulling it over, step by step.
-            sharpening = 1 + target.softmax(1).amax(1, keepdim=True) ** 4
-            target = sharpening * target + self.log_transition[self.labels[index]]
+                target = sharpened(network(weak).float()) + self._label_evidence(index)
             logits, predicted = network(torch.cat([inputs, strong])).split([len(inputs), len(strong)])
         else:
             logits, target, predicted = network(torch.cat([inputs, weak, strong])).split(
@@ -90,16 +101,23 @@ class Consistency(LabelledObjective):
             )
         return logits, (consistency_loss(target, predicted) * shares).sum()
 
+    def _label_evidence(self, index: Tensor) -> Tensor:
+        """Lets the label tip a prediction that is unsure."""
+        return self.log_transition[self.labels[index]]
+
     def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
         figures = {"weight": self.weight, "kept_share": int(self.verdict.clean.sum()) / len(self.labelled)}
         if epoch in self.review_epochs:
             # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
-            logits = logits_of(network, self.views, self.classes, self.runtime)
-            self.average.lerp_(logits, 1.0 if epoch == self.review_epochs[0] else 0.5)
-            scores, noise = self.shared_scores(self.average)
-            self.log_transition[:-1] = noise.transition.log().T
+            scores = self._review(logits_of(network, self.views, self.classes, self.runtime))
             self.verdict = Verdict.from_scores(scores, self.host_labels, "adaptive")
         return figures
+
+    def _review(self, logits: Tensor) -> Tensor:
+        self.average.lerp_(logits, _REVIEW_NOVELTY if self.average.any() else 1.0)
+        scores, noise = self.judge_labels(self.average)
+        self.log_transition[:-1] = noise.transition.log().T
+        return scores
 
     def logit_shift(self) -> Tensor:
         return self.log_frequencies(self.verdict.clean) * self.adaptive

@@ -19,9 +19,6 @@ from cores_star.settings.config import Config
 from cores_star.sieve import label_prior, sieve_scores
 from cores_star.verdict import THRESHOLDS, Verdict
 
-# Few, because EM run to the end would explain the labels by a model that has learnt their noise.
-_EM_STEPS = 5
-
 
 class Sieve(LabelledObjective):
     """A rule supplies each visit's score and turns an epoch's visits into the verdict."""
@@ -119,7 +116,8 @@ class AdaptiveSieve(Sieve):
         self.first_sieving_epoch = max(self.first_sieving_epoch, 1)  # a noise model needs an epoch of logits
         self.average = torch.zeros(len(labels), classes, device=self.device)
         self.confidence = torch.tensor(1 / classes)
-        self.noise = NoiseModel(torch.ones(classes, classes, device=self.device), torch.ones((), device=self.device))
+        ones = self.average.new_ones
+        self.noise = NoiseModel(ones(classes, classes), ones(classes) / classes, ones(()))
 
     def _start_epoch(self, epoch: int) -> None:
         self._seen = torch.zeros_like(self.average)
@@ -146,9 +144,8 @@ class AdaptiveSieve(Sieve):
 
     def _epoch_scores(self, epoch: int) -> Tensor:
         self.average = self.runtime.total(self._seen)
-        scores, self.noise = self.shared_scores(self.average, _EM_STEPS)
-        confidence = (self.noise.scale * self.average[self.labelled]).softmax(1).amax(1).mean()
-        self.confidence = self.runtime.share(confidence).cpu()
+        scores, self.noise = self.judge_labels(self.average, early=True)
+        self.confidence = self.runtime.share(self.noise.confidence(self.average[self.labelled])).cpu()
         return scores
 
     def logit_shift(self) -> Tensor:

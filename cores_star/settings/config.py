@@ -108,11 +108,14 @@ class AugmentConfig:
     """Mirror images at random. Turn it off for digits and text."""
     cached_views: int = 1
     """Strong views per image that a frozen backbone embeds."""
+    cached_images: int = 1000
+    """How many images get those views. The others borrow the change that a view makes to the features."""
 
     def __post_init__(self) -> None:
         _within("augment.padding", self.padding, 0, 0.5)
         _within("augment.cutout", self.cutout, 0, 1, below=True)
         _within("augment.cached_views", self.cached_views, 1, 32)
+        _within("augment.cached_images", self.cached_images, 1, 10**9)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +156,7 @@ class SieveConfig:
     batch_size: int | None = None
     """Over all processes. None: from the preset and the number of images."""
     beta: float | None = None
-    """Full strength of the regulariser; 0 gives the CE sieve. None: from the rule and the number of classes."""
+    """Full strength of the regulariser; 0 gives the CE sieve. None: 0.9, or by class count for the paper's rule."""
     regulariser: Literal["confidence", "entropy"] = "confidence"
     """entropy is the poster's comparison."""
     prior_power: float = 1.0
@@ -194,7 +197,7 @@ class ConsistencyConfig:
     """Start from stage one's weights."""
     strong_clean: bool = False
     """Give the clean batch the strong view instead of the weak one."""
-    reviews: int = 4
+    reviews: int = 3
     """How often the adaptive rule judges every label again. The last time gives the final verdict."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 

@@ -112,8 +112,6 @@ def _default_beta(config: Config, classes: int) -> float:
     if config.sieve.rule == "paper":
         # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
         return min(classes / 5, max(2.0, classes / 10))
-    if config.model.frozen:  # a head cannot be stalled as a whole network can, and needs the firmer push
-        return min(max(classes / 5, 0.9), 2.0)
     # Below 1 the loss stays convex in the logits, which keeps the probabilities graded.
     return 0.9
 
@@ -123,6 +121,6 @@ def baseline_epochs(config: Config) -> int:
     assert config.sieve.epochs is not None and config.consistency.epochs is not None
     if config.preset == "paper":
         return config.sieve.epochs
-    reviews = min(config.consistency.reviews, config.consistency.epochs) if config.sieve.rule == "adaptive" else 0
-    # A review is a forward pass over all images, a third of an epoch's work.
-    return config.sieve.epochs + config.consistency.epochs + round(reviews / 3)
+    # A review or a warm start is a forward pass over all images, a third of an epoch's work.
+    passes = min(config.consistency.reviews, config.consistency.epochs) + config.consistency.warm_start
+    return config.sieve.epochs + config.consistency.epochs + round(passes / 3) * (config.sieve.rule == "adaptive")
