@@ -54,7 +54,7 @@ def _percentages(runs: list[dict[str, Any]]) -> dict[str, list[float]]:
     return {heading: [100 * value for value in values] for heading, values in columns.items() if None not in values}
 
 
-def _mean_and_spread(values: list[float]) -> str:
+def mean_and_spread(values: list[float]) -> str:
     return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
 
@@ -63,7 +63,7 @@ def _table(results: Results, seeds: Sequence[int]) -> str:
     rows = [headings, ["---"] * len(headings)]
     for method, runs in results.items():
         columns = [*_percentages(runs).values(), [metrics["seconds"] for metrics in runs]]
-        rows.append([f"`{method}`", *map(_mean_and_spread, columns)])
+        rows.append([f"`{method}`", *map(mean_and_spread, columns)])
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"{table}\nMean ± standard deviation over seeds {', '.join(map(str, seeds))}.\n"
 

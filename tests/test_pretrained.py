@@ -51,6 +51,15 @@ def test_features_are_cached_by_content(tiny_vit, photos, embedded):
     assert sum(embedded) == 2 * 37
 
 
+def test_few_strong_views_serve_a_larger_set_in_any_order(tiny_vit, photos, embedded):
+    run = run_recipe("images", *frozen(tiny_vit, photos), "--augment.cached_images", 5)
+    assert sum(embedded) == 37 + 5 and metrics_of(run)["stages"]["consistency"]["epochs"] == 3
+    moved = Path(shutil.copytree(photos, "moved"))
+    (moved / "blue").rename(moved / "violet")
+    run_recipe("images", *frozen(tiny_vit, moved), "--augment.cached_images", 5, "--out", "second")
+    assert sum(embedded) == 37 + 5
+
+
 def test_embedding_resumes_after_an_interruption(tiny_vit, photos, embedded, monkeypatch, capsys):
     monkeypatch.setattr(features, "_SHARD_IMAGES", 10)
     monkeypatch.setattr(features, "evaluation_batch", lambda *size: 10)

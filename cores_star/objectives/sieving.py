@@ -19,6 +19,9 @@ from cores_star.settings.config import Config
 from cores_star.sieve import label_prior, sieve_scores
 from cores_star.verdict import THRESHOLDS, Verdict
 
+# The newest epoch's share of the averaged logits.
+_NOVELTY_RANGE = (0.2, 0.7)
+
 
 class Sieve(LabelledObjective):
     """A rule supplies each visit's score and turns an epoch's visits into the verdict."""
@@ -121,7 +124,8 @@ class AdaptiveSieve(Sieve):
 
     def _start_epoch(self, epoch: int) -> None:
         self._seen = torch.zeros_like(self.average)
-        self._novelty = 1.0 if epoch == 0 else min(max(3 / self.epochs, 0.2), 0.7)
+        least, most = _NOVELTY_RANGE
+        self._novelty = 1.0 if epoch == 0 else min(max(3 / self.epochs, least), most)
         if self.sieving and epoch == self.first_sieving_epoch:
             self.kept = (1 - self.scores) * self.kept  # the frequencies of what is about to be trained on
         self._adjustment = self.log_frequencies(self.kept)
