@@ -1,5 +1,6 @@
 """The pretrained preset against cleanlab, on the same frozen features. Finished runs are kept, so it resumes."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -17,19 +18,31 @@ from cores_star.features import FeatureCache
 from cores_star.files import write_bytes
 from cores_star.models.building import build_classifier
 from cores_star.pipeline import run
+from cores_star.run_folder import RunFolder
 from cores_star.scoring import detection
 from cores_star.settings.config import Config
 from cores_star.settings.resolve import resolve_run
 
 Figures = dict[str, float]
 _FOLDS = 5
-# The better of the two for cleanlab on 10,000 images with human labels, judged with the truth in hand.
+# For each set, the better of these two values for cleanlab on 10,000 images with human labels.
 _INVERSE_PENALTY = {"cifar10": 0.001, "cifar100": 0.01}
 
 
 def _ours(config: Config, folder: Path) -> Figures:
     metrics = run(config, folder, resume=True)[1]
-    return {"f1": metrics["detection"]["f1"], "accuracy": metrics["test_accuracy"], "flagged": metrics["flagged_share"]}
+    figures = {"accuracy": metrics["test_accuracy"], "flagged": metrics["flagged_share"]}
+    return figures | metrics["detection"] | {"calibration": _calibration_error(config, folder)}
+
+
+def _calibration_error(config: Config, folder: Path) -> float:
+    """The mean gap between the score and the share of wrong labels, over ten bins of scores."""
+    data = load_data(config)
+    with RunFolder(folder).label_issues.open(encoding="utf-8-sig") as file:
+        by_id = {int(row["id"]): float(row["score"]) for row in csv.DictReader(file)}
+    scores = np.array([by_id[position] for position in data.ids])
+    gaps = np.bincount((10 * scores).astype(int).clip(max=9), scores - (data.labels != data.true_labels))
+    return float(np.abs(gaps).sum() / len(scores))
 
 
 def _cleanlab(config: Config, path: Path) -> Figures:
@@ -63,7 +76,7 @@ def main(
     out: Path = Path("runs/against-cleanlab"),
 ) -> None:
     """`labels` is the folder of the label files. On original labels, the rival is cross-entropy."""
-    lines = ["| Data | Method | F1 (%) | Accuracy (%) | Flagged (%) |", "|---|---|---|---|---|"]
+    lines = ["| Data | Method | F1 (%) | Accuracy (%) | Flagged (%) | Calibration error (%) |", "|---" * 6 + "|"]
     for case in cases:
         noisy = CASES[case] != "none"
         for method in ("star", "cleanlab" if noisy else "ce"):
@@ -76,10 +89,11 @@ def main(
                 runs.append(
                     _cleanlab(config, place.with_suffix(".json")) if method == "cleanlab" else _ours(config, place)
                 )
-            f1, accuracy, flagged = (
-                mean_and_spread([100 * figures[name] for figures in runs]) for name in ("f1", "accuracy", "flagged")
-            )
-            lines.append(f"| {case} | {method} | {f1 if noisy else ''} | {accuracy} | {flagged} |")
+            cells = [
+                mean_and_spread([100 * figures[name] for figures in runs]) if name in runs[0] else ""
+                for name in ("f1", "accuracy", "flagged", "calibration")
+            ]
+            lines.append(f"| {case} | {method} | {' | '.join(cells)} |")
     print("\n".join(lines))
 
 

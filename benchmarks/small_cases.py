@@ -29,8 +29,8 @@ def _long_tail(data: TrainingData) -> TrainingData:
 
 
 def _cats_and_dogs(data: TrainingData) -> TrainingData:
-    assert data.held_out is not None
     data, test = data.subset(np.flatnonzero(np.isin(data.labels, (_CAT, _DOG)))), data.held_out
+    assert test is not None
     labels, tested = (data.labels == _DOG).astype(np.int64), np.isin(test.labels, (_CAT, _DOG))
     held_out = HeldOut(images=test.images[tested], labels=(test.labels[tested] == _DOG).astype(np.int64))
     return replace(data, labels=labels, true_labels=labels, class_names=["cat", "dog"], held_out=held_out)
