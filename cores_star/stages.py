@@ -44,11 +44,11 @@ class Stages:
         if self.config.is_baseline:
             supervised = Supervised(self.config, self.views, self.data.labels, self.data.classes, self.runtime)
             self._fit(supervised, self.config.sieve.optimiser, lambda epoch: None)
-            logits = self._training_logits()
+            # The adaptive rule fits the class frequencies itself, and would count them twice.
+            logits = self._training_logits(-supervised.learnt_frequencies if supervised.adaptive else None)
             verdict = judge(logits, labels, self.config.sieve.rule)
         else:
-            resumed = self.trainer.resumed
-            if not self.config.split and not (resumed and resumed.stage == Consistency.name):
+            if not self.config.split and not self._resumes_stage_two:
                 self._sieve()
             # Through the files even in a whole run, so that --split cannot come out differently.
             split = open_split(self.folder.split, self.config, self.data)
@@ -58,6 +58,10 @@ class Stages:
                 objective = self._consistency(verdict)
                 verdict, logits = objective.verdict, objective.average if objective.review_epochs else None
         return verdict, suggest(self._training_logits() if logits is None else logits, labels, verdict.clean)
+
+    @property
+    def _resumes_stage_two(self) -> bool:
+        return self.trainer.resumed is not None and self.trainer.resumed.stage == Consistency.name
 
     def _sieve(self) -> None:
         config, path = self.config, self.folder.split
@@ -80,7 +84,7 @@ class Stages:
         warm = self.config.consistency.warm_start and stage_one_weights(self.folder.split).exists()
         self.classifier.network.load_state_dict(load_weights(self.folder.split) if warm else self.fresh_weights())
         objective = Consistency(self.config, self.views, self.data.labels, self.data.classes, self.runtime, verdict)
-        if warm and objective.adaptive:
+        if warm and objective.adaptive and not self._resumes_stage_two:
             objective.take_over(self.classifier.network.eval())
         self._fit(objective, self.config.consistency.optimiser, lambda epoch: objective.verdict)
         return objective
@@ -99,6 +103,7 @@ class Stages:
         self.trainer.fit(self.classifier.network, objective, optimiser, observe)
         self.classifier.logit_shift.copy_(objective.logit_shift())  # a resumed stage may have had no epoch left
 
-    def _training_logits(self) -> Tensor:
+    def _training_logits(self, shift: Tensor | None = None) -> Tensor:
+        """Without a `shift`, as the classifier predicts."""
         logits = logits_of(self.classifier.network, self.views, self.data.classes, self.runtime)
-        return (logits + self.classifier.logit_shift).cpu()
+        return (logits + (self.classifier.logit_shift if shift is None else shift)).cpu()

@@ -27,5 +27,10 @@ class Supervised(LabelledObjective):
         index, shares = self.on_device(rows)
         return Loss((cross_entropy(network(self.views.weak(rows)), self.labels[index]) * shares).sum(), {})
 
+    @property
+    def learnt_frequencies(self) -> Tensor:
+        """The log label frequencies, which plain cross-entropy leaves in the logits."""
+        return self.log_frequencies(self.host_labels != UNLABELLED)
+
     def logit_shift(self) -> Tensor:
-        return -self.log_frequencies(self.host_labels != UNLABELLED) * (self.config.method == "ce-adjusted")
+        return -self.learnt_frequencies * (self.config.method == "ce-adjusted")
