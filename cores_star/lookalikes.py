@@ -27,12 +27,14 @@ def resemblance(logits: Tensor, posterior: Tensor, labels: Tensor) -> Tensor:
     return (errors * closeness).sum() / errors.sum().clamp(min=1e-6)
 
 
-def allow_for_lookalikes(model: NoiseModel, logits: Tensor, labels: Tensor) -> NoiseModel:
+def allow_for_lookalikes(model: NoiseModel, witness: NoiseModel, logits: Tensor, labels: Tensor) -> NoiseModel:
+    """Flatten `model` if the mistakes that `witness` finds run between lookalikes."""
     logits = logits.detach().float()
     posterior = model.posterior(logits, labels)
     confidence = model.confidence(logits)
     # A model's own mistakes run between lookalikes too, so the noise has to be large beside the model's doubt.
     excess = (1 - posterior.gather(1, labels[:, None]).mean()) / (1 - confidence).clamp(min=1e-6)
-    evidence = ramp(resemblance(logits, posterior, labels), *_RESEMBLANCE_RAMP) * ramp(excess, *_EXCESS_RAMP)
+    alike = resemblance(logits, witness.posterior(logits, labels), labels)
+    evidence = ramp(alike, *_RESEMBLANCE_RAMP) * ramp(excess, *_EXCESS_RAMP)
     flattened = model.transition ** (1 - evidence * confidence)
     return replace(model, transition=flattened / flattened.sum(1, keepdim=True))

@@ -1,6 +1,7 @@
 """Which labels to keep, by either rule, from logits for the whole training set."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from cores_star.lookalikes import allow_for_lookalikes
 from cores_star.posterior import NoiseModel, fit_noise_model, spare_every_class
 from cores_star.sieve import sieve_scores
 
+# When labels are judged: in stage one, in a review that steers stage two, or for the user.
+Occasion = Literal["sieve", "review", "final"]
 THRESHOLDS = {"paper": 0.0, "adaptive": 0.5}
 # Few, because EM run to the end would explain the labels by a model that has learnt their noise.
 _EARLY_EM_STEPS = 5
@@ -28,22 +31,25 @@ class Verdict:
         return Verdict((scores <= THRESHOLDS[rule]) & labelled, scores * labelled)
 
 
-def adaptive_scores(logits: Tensor, labels: Tensor, *, early: bool = False) -> tuple[Tensor, NoiseModel]:
-    """`early` logits come from stage one, whose model is still learning both the classes and the noise."""
+def adaptive_scores(logits: Tensor, labels: Tensor, occasion: Occasion) -> tuple[Tensor, NoiseModel]:
     labelled = labels != UNLABELLED
     logits, labels = logits[labelled], labels[labelled]
-    if early:
+    if occasion == "sieve":
         # A fitted prior would let a class that is doing well swallow one that is not yet.
         noise = fit_noise_model(logits, labels, _EARLY_EM_STEPS, balanced=True)
     else:
-        noise = allow_for_lookalikes(fit_noise_model(logits, labels), logits, labels)
+        noise = fit_noise_model(logits, labels)
+        # EM explains away the lookalike mistakes that a weak model has learnt. Such labels still help it train,
+        # so only the final verdict looks for them before EM.
+        witness = fit_noise_model(logits, labels, steps=0) if occasion == "final" else noise
+        noise = allow_for_lookalikes(noise, witness, logits, labels)
     wrong = spare_every_class(noise.wrong_probability(logits, labels), labels)
     return wrong.new_zeros(len(labelled)).masked_scatter_(labelled, wrong), noise
 
 
 def wrong_label_probability(logits: Tensor, labels: Tensor) -> Tensor:
     """The adaptive rule in one call, for logits of the whole training set. A label is flagged above 0.5."""
-    return adaptive_scores(logits, labels)[0]
+    return adaptive_scores(logits, labels, "final")[0]
 
 
 def judge(logits: Tensor, labels: Tensor, rule: str) -> Verdict:

@@ -7,6 +7,7 @@ from cores_star.class_means import ClassMeans
 from cores_star.lookalikes import allow_for_lookalikes
 from cores_star.models.cooling import cool_head
 from cores_star.posterior import fit_noise_model
+from cores_star.verdict import adaptive_scores
 
 
 def simulated(rate, kind, classes=10, count=6000):
@@ -51,11 +52,23 @@ def test_noise_between_lookalikes_is_not_taken_for_doubt():
     assert ((wrong > 0.5) == (true != labels)).float().mean() > 0.88
 
 
+def test_the_final_verdict_finds_lookalike_mistakes_that_em_explains_away():
+    true, labels, logits = on_a_ring(label_blur=0.5)
+    generator = torch.Generator().manual_seed(1)
+    careless = torch.rand(len(true), generator=generator) < 0.3
+    labels = torch.where(careless, torch.randint(20, true.shape, generator=generator), labels)
+    review, final = (
+        ((adaptive_scores(logits / 2, labels, occasion)[0] > 0.5) == (true != labels)).float().mean()
+        for occasion in ("review", "final")
+    )
+    assert final > review + 0.03
+
+
 @pytest.mark.parametrize("kind", ["pair", "symmetric"])
 def test_noise_that_ignores_looks_keeps_its_fitted_model(kind):
     _, labels, logits = simulated(0.35, kind, classes=40)
     model = fit_noise_model(logits, labels)
-    torch.testing.assert_close(allow_for_lookalikes(model, logits, labels).transition, model.transition)
+    torch.testing.assert_close(allow_for_lookalikes(model, model, logits, labels).transition, model.transition)
 
 
 def test_confusing_lookalikes_is_no_evidence_against_correct_labels():

@@ -13,7 +13,7 @@ from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 from cores_star.posterior import NoiseModel
 from cores_star.settings.config import Config
-from cores_star.verdict import adaptive_scores
+from cores_star.verdict import Occasion, adaptive_scores
 
 
 class LabelledObjective(Objective):
@@ -35,11 +35,11 @@ class LabelledObjective(Objective):
     def class_means(self) -> ClassMeans:
         return ClassMeans(self.views.plain(self.labelled))
 
-    def judge_labels(self, average: Tensor, *, early: bool = False) -> tuple[Tensor, NoiseModel]:
+    def judge_labels(self, average: Tensor, occasion: Occasion) -> tuple[Tensor, NoiseModel]:
         """The adaptive rule's scores. On frozen features, a second opinion is first blended into `average`."""
         if self.config.model.frozen:
             average[self.labelled] = self.class_means.blend(average[self.labelled], self.labels[self.labelled])
-        scores, noise = adaptive_scores(average, self.labels, early=early)
+        scores, noise = adaptive_scores(average, self.labels, occasion)
         share = self.runtime.share  # rounding can differ between devices
         return share(scores), NoiseModel(share(noise.transition.contiguous()), share(noise.prior), share(noise.scale))
 

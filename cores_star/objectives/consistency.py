@@ -15,7 +15,7 @@ from cores_star.models.cooling import cool_head
 from cores_star.objectives.base import LabelledObjective
 from cores_star.objectives.batching import cut, cycled, stratified
 from cores_star.settings.config import Config
-from cores_star.verdict import Verdict
+from cores_star.verdict import Occasion, Verdict
 
 _REVIEW_NOVELTY = 0.5
 
@@ -59,7 +59,7 @@ class Consistency(LabelledObjective):
         logits = logits_of(network, self.views, self.classes, self.runtime)
         factor = cool_head(network, logits)
         if self.review_epochs:
-            self._review(factor * logits)
+            self._review(factor * logits, "review")
 
     def batches(self, epoch: int, generator: torch.Generator) -> list[Batch]:
         settings = self.config.consistency
@@ -109,13 +109,14 @@ class Consistency(LabelledObjective):
         figures = {"weight": self.weight, "kept_share": int(self.verdict.clean.sum()) / len(self.labelled)}
         if epoch in self.review_epochs:
             # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
-            scores = self._review(logits_of(network, self.views, self.classes, self.runtime))
+            logits = logits_of(network, self.views, self.classes, self.runtime)
+            scores = self._review(logits, "final" if epoch == self.epochs - 1 else "review")
             self.verdict = Verdict.from_scores(scores, self.host_labels, "adaptive")
         return figures
 
-    def _review(self, logits: Tensor) -> Tensor:
+    def _review(self, logits: Tensor, occasion: Occasion) -> Tensor:
         self.average.lerp_(logits, _REVIEW_NOVELTY if self.average.any() else 1.0)
-        scores, noise = self.judge_labels(self.average)
+        scores, noise = self.judge_labels(self.average, occasion)
         self.log_transition[:-1] = noise.transition.log().T
         return scores
 

@@ -148,7 +148,7 @@ class AdaptiveSieve(Sieve):
 
     def _epoch_scores(self, epoch: int) -> Tensor:
         self.average = self.runtime.total(self._seen)
-        scores, self.noise = self.judge_labels(self.average, early=True)
+        scores, self.noise = self.judge_labels(self.average, "sieve")
         self.confidence = self.runtime.share(self.noise.confidence(self.average[self.labelled])).cpu()
         return scores
 
