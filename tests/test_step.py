@@ -32,6 +32,15 @@ def test_accumulation_gives_the_whole_batchs_gradient(stage, rule):
         torch.testing.assert_close(gradient(stage, rule, parts), whole, atol=1e-5, rtol=1e-4)
 
 
+def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():
+    network, objective, _, _ = prepare("consistency", "adaptive")
+    objective.verdict.clean[2:] = True
+    sizes = []
+    network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    loss = objective.loss(network.train(), objective.batches(0, torch.Generator().manual_seed(0))[0])
+    assert min(sizes) > objective.config.consistency.batch_size and loss.terms["loss_consistency"] > 0
+
+
 def test_overflowing_steps_are_skipped_and_counted(monkeypatch):
     """A CPU has no loss scaler of its own, so the run gets one whose scale overflows at first."""
     scalers = []

@@ -18,6 +18,8 @@ from cores_star.settings.config import Config
 from cores_star.verdict import Occasion, Verdict
 
 _REVIEW_NOVELTY = 0.5
+# Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
+_FEWEST_IN_A_PASS = 16
 
 
 def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
@@ -91,14 +93,16 @@ class Consistency(LabelledObjective):
     def _with_consistency(self, network: nn.Module, inputs: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor]:
         weak, strong = self.views.weak(corrupted), self.views.strong(corrupted)
         index, shares = self.on_device(corrupted)
-        if self.adaptive:
+        if self.adaptive and len(weak) >= _FEWEST_IN_A_PASS:
             with torch.no_grad():  # a pass of its own spares the weak views the backward pass
-                target = sharpened(network(weak).float()) + self._label_evidence(index)
+                target = network(weak)
             logits, predicted = network(torch.cat([inputs, strong])).split([len(inputs), len(strong)])
         else:
             logits, target, predicted = network(torch.cat([inputs, weak, strong])).split(
                 [len(inputs), len(weak), len(strong)]
             )
+        if self.adaptive:
+            target = sharpened(target.detach().float()) + self._label_evidence(index)
         return logits, (consistency_loss(target, predicted) * shares).sum()
 
     def _label_evidence(self, index: Tensor) -> Tensor:
