@@ -10,6 +10,7 @@ from cores_star import consistency_loss, cores_loss, label_prior, sieve_keep, si
 from cores_star.losses import entropy_regulariser
 from cores_star.objectives.consistency import consistency_weight, corrupted_batch_size
 from cores_star.schedules import beta_at, learning_rate_at, milestone
+from cores_star.settings.presets import fit_to_data
 from cores_star.settings.resolve import resolve_run
 
 PAPER = resolve_run({"data.name": "cifar10"}, {"preset": "paper"}, None, None, False)
@@ -76,3 +77,9 @@ def test_the_paper_preset_has_the_authors_schedule():
     assert rates == pytest.approx([0.001, 0.3, 0.15, 0])
     assert [corrupted_batch_size(320, rate) for rate in (0.2, 0.4, 0.6)] == [80, 160, 240]
     assert [consistency_weight(rate) for rate in (0.2, 0.4, 0.6)] == [0.2, 0.4, 0.9]
+
+
+@pytest.mark.parametrize(("preset", "beta"), [("fast", 2), ("full", 10), ("pretrained", 10)])
+def test_the_papers_beta_for_100_classes_is_held_back_only_in_a_short_stage_from_scratch(preset, beta):
+    config = resolve_run({"data.name": "cifar100"}, {"preset": preset, "sieve.rule": "paper"}, None, None, False)
+    assert fit_to_data(config, 50_000, 100).sieve.beta == beta

@@ -111,7 +111,9 @@ def fit_to_data(config: Config, images: int, classes: int) -> Config:
 def _default_beta(config: Config, classes: int) -> float:
     if config.sieve.rule == "paper":
         # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
-        return min(classes / 5, max(2.0, classes / 10))
+        beta = min(classes / 5, max(2.0, classes / 10))
+        # fast reaches full strength after one epoch, when more than the authors' 2 collapses a whole network.
+        return min(beta, 2.0) if config.preset == "fast" and not config.model.frozen else beta
     # Below 1 the loss stays convex in the logits, which keeps the probabilities graded.
     return 0.9
 
