@@ -59,29 +59,31 @@ def apply_operations(images: Tensor, operations: Tensor, strengths: Tensor) -> T
     One warp between the two pixel passes serves every order, and merges an image's two geometric operations.
     """
     images = images.clone(memory_format=torch.contiguous_format)
-    _pixel_pass(images, operations[:, 0], strengths[:, 0])
+    _pixel_pass_in_place(images, operations[:, 0], strengths[:, 0])
     moved = (operations >= FIRST_GEOMETRIC).any(1).nonzero()[:, 0]
     if len(moved):
         height, width = images.shape[-2:]
         first, second = affine_matrices(operations[moved], strengths[moved], height, width).unbind(1)
-        _update(
+        _update_in_place(
             images,
             moved,
             lambda x, matrices: warp_affine(x, matrices, (height, width), mode="nearest"),
             (second @ first)[:, :2],
         )
-    _pixel_pass(images, operations[:, 1], strengths[:, 1])
+    _pixel_pass_in_place(images, operations[:, 1], strengths[:, 1])
     return images
 
 
-def _pixel_pass(images: Tensor, operations: Tensor, strengths: Tensor) -> None:
+def _pixel_pass_in_place(images: Tensor, operations: Tensor, strengths: Tensor) -> None:
     groups = operations.argsort(stable=True).split(operations.bincount(minlength=len(OPERATIONS)).tolist())
     for name, rows in zip(OPERATIONS, groups, strict=True):
         if name in PIXEL_OPERATIONS and len(rows):
-            _update(images, rows, PIXEL_OPERATIONS[name], strengths[rows])
+            _update_in_place(images, rows, PIXEL_OPERATIONS[name], strengths[rows])
 
 
-def _update(images: Tensor, rows: Tensor, operation: Callable[[Tensor, Tensor], Tensor], argument: Tensor) -> None:
+def _update_in_place(
+    images: Tensor, rows: Tensor, operation: Callable[[Tensor, Tensor], Tensor], argument: Tensor
+) -> None:
     rows, argument = rows.to(images.device, non_blocking=True), argument.to(images.device, non_blocking=True)
     changed = operation(images.index_select(0, rows).float().div_(255), argument)
     images.index_copy_(0, rows, to_bytes(changed))

@@ -11,17 +11,17 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.cases import CASES, case_settings
-from cores_star.compare import mean_and_spread
+from cores_star.common.files import write_bytes
 from cores_star.data.loading import load_data
+from cores_star.engine.features import FeatureCache
 from cores_star.engine.runtime import Runtime
-from cores_star.features import FeatureCache
-from cores_star.files import write_bytes
 from cores_star.models.building import build_classifier
-from cores_star.pipeline import run
-from cores_star.run_folder import RunFolder
-from cores_star.scoring import detection
+from cores_star.run.compare import mean_and_spread
+from cores_star.run.pipeline import run
+from cores_star.run.resolve import resolve_run
+from cores_star.run.scoring import detection
 from cores_star.settings.config import Config
-from cores_star.settings.resolve import resolve_run
+from cores_star.store.run_folder import RunFolder
 
 Figures = dict[str, float]
 _FOLDS = 5
@@ -51,7 +51,9 @@ def _cleanlab(config: Config, path: Path) -> Figures:
         data, runtime = load_data(config), Runtime(config)
         assert data.held_out is not None
         cache = FeatureCache(build_classifier(config, data, "sieve").to(runtime.device), runtime)
-        train, test = (cache.views(part.images, None).features.cpu().numpy() for part in (data, data.held_out))
+        train, test = (
+            cache.views(part.images, config.augment).features.cpu().numpy() for part in (data, data.held_out)
+        )
         scaler = StandardScaler().fit(train)
         learner = CleanLearning(
             LogisticRegression(C=_INVERSE_PENALTY[config.data.name], tol=1e-3),

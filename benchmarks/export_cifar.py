@@ -6,9 +6,9 @@ import numpy as np
 import tyro
 from PIL import Image
 
-from cores_star.cells import write_csv
 from cores_star.data.loading import load_data
-from cores_star.settings.resolve import resolve_run
+from cores_star.run.resolve import resolve_run
+from cores_star.store.cells import write_csv
 
 
 def _write(folder: Path, images: np.ndarray, names: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ import tyro
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cores_star.split import load_split
+from cores_star.store.split import load_split
 
 _EPOCHS = 4
 _FLAGS = (
@@ -23,7 +23,9 @@ _FLAGS = (
 )
 # Workers fork from a server that has done the imports, so that kills land in the run and not in its start-up.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["cores_star.pipeline", "cores_star.cli.recipe", "sklearn.datasets", "torch._dynamo"])
+_PROCESSES.set_forkserver_preload(
+    ["cores_star.run.pipeline", "cores_star.cli.recipe", "sklearn.datasets", "torch._dynamo"]
+)
 
 
 def _work(out: Path, environment: dict[str, str]) -> None:

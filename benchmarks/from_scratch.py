@@ -9,11 +9,11 @@ import tyro
 from benchmarks.cases import CASES, case_settings
 from cores_star.data.loading import load_data
 from cores_star.models.classifier import load_model
-from cores_star.pipeline import run
-from cores_star.run_folder import RunFolder
+from cores_star.run.pipeline import run
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings
-from cores_star.settings.resolve import resolve_run
+from cores_star.store.run_folder import RunFolder
 
 _CASES = tuple(f"{name}-{labels}" for labels in ("idn", "human", "original") for name in ("cifar10", "cifar100"))
 

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 from cores_star.data.loading import load_data
 from cores_star.engine.checkpoints import Checkpoints
-from cores_star.pipeline import run
-from cores_star.report.charts import FLAGGED_COLOUR, KEPT_COLOUR
+from cores_star.report.sections.training import FLAGGED_COLOUR, KEPT_COLOUR
+from cores_star.run.pipeline import run
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.flat import Settings
-from cores_star.settings.resolve import resolve_run
-from cores_star.split import load_split
+from cores_star.store.split import load_split
 
 SIEVES: dict[str, Settings] = {"CORES²": {}, "CE sieve": {"sieve.beta": 0.0}}
 

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import tyro
 
-from cores_star.api import train
+from cores_star.run.api import train
 
 
 def _measure(count: int, side: int, width: int) -> tuple[float, float]:

@@ -14,9 +14,9 @@ import numpy as np
 from benchmarks.cases import case_settings
 from cores_star.data.dataset import HeldOut, TrainingData
 from cores_star.data.loading import load_data
-from cores_star.pipeline import run
+from cores_star.run.pipeline import run
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.flat import Settings
-from cores_star.settings.resolve import resolve_run
 
 _CAT, _DOG = 3, 5
 

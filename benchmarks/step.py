@@ -4,6 +4,8 @@ import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,21 +15,21 @@ import tyro
 from torch import Tensor, nn
 
 from benchmarks.timing import interleaved_medians, start_runtime
-from cores_star.data.in_memory import from_memory
+from cores_star.data.sources.in_memory import from_memory
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.step import train_step
 from cores_star.engine.views import PixelViews
+from cores_star.methods.adaptive.rule import ADAPTIVE
+from cores_star.methods.base import Session, Verdict
 from cores_star.models.building import build_classifier
-from cores_star.objectives.consistency import Consistency
-from cores_star.objectives.sieving import AdaptiveSieve
-from cores_star.settings.config import Config, OptimiserConfig
-from cores_star.settings.presets import fit_to_data
-from cores_star.verdict import Verdict
+from cores_star.run.resolve import make_plan
+from cores_star.settings.config import Config
+from cores_star.settings.plan import OptimiserPlan
 
 _IMAGES = 50_000
-_OPTIMISER = OptimiserConfig(learning_rate=0.1)
+_OPTIMISER = OptimiserPlan(learning_rate=0.1, weight_decay=0.0)
 _OPERATION_GROUPS = {
     "convolution": "convolutions",
     "batch_norm": "BatchNorm",
@@ -56,7 +58,8 @@ def bare_step(
 
 
 def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int) -> None:
-    batches = objective.batches(objective.epochs - 1, torch.Generator().manual_seed(0))[:-1]
+    epoch = objective.begin_epoch(objective.epochs - 1, torch.Generator().manual_seed(0))
+    batches = epoch.batches[:-1]
     ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
     body = copy.deepcopy(network.body)
     bare = bare_step(body, build_optimiser(body, _OPTIMISER), torch.cat(ready), *ready[1:])
@@ -64,7 +67,7 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
     upcoming = itertools.cycle(batches)
 
     def whole() -> None:
-        train_step(wrapped, optimiser, objective, next(upcoming), runtime)
+        train_step(wrapped, optimiser, partial(objective.loss, epoch=epoch), next(upcoming), runtime)
 
     seconds = interleaved_medians({"whole": whole, "bare": bare}, repeats)
     times = f"{1000 * seconds['whole']:.0f} against {1000 * seconds['bare']:.0f} ms"
@@ -107,14 +110,16 @@ def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -
 
 def main(repeats: int = 15, with_compile: bool = False) -> None:
     runtime = start_runtime()
-    config = fit_to_data(Config(preset="fast"), _IMAGES, 10)
+    config = make_plan(Config(preset="fast"), _IMAGES, 10)
     images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 3, 32, 32), dtype=np.uint8)
     data = from_memory(images, np.arange(_IMAGES) % 10, None, None)
     network = build_classifier(config, data, "sieve").network.to(runtime.device)
-    common = (config, PixelViews(data.images, config.augment, runtime.device), data.labels, data.classes, runtime)
-    _compare(copy.deepcopy(network), AdaptiveSieve(*common), runtime, repeats)
+    views, labels = PixelViews(data.images, config.augment, runtime.device), torch.from_numpy(data.labels)
+    session: Any = SimpleNamespace(plan=config, rule=ADAPTIVE, views=views, labels=labels, classes=10, runtime=runtime)
+    session.log_frequencies = partial(Session.log_frequencies, session)
+    _compare(copy.deepcopy(network), ADAPTIVE.stage_one(session), runtime, repeats)
     verdict = Verdict(torch.rand(_IMAGES) > 0.4, torch.zeros(_IMAGES))
-    _compare(copy.deepcopy(network), Consistency(*common, verdict), runtime, repeats)
+    _compare(copy.deepcopy(network), ADAPTIVE.stage_two(session, verdict, None), runtime, repeats)
     _options(network, runtime, repeats, with_compile)
 
 

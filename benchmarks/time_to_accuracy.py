@@ -11,8 +11,8 @@ import tyro
 from benchmarks.step import bare_step
 from benchmarks.timing import seconds_of, start_runtime
 from cores_star.models.resnet import cifar_resnet
-from cores_star.pipeline import run
-from cores_star.settings.resolve import resolve_run
+from cores_star.run.pipeline import run
+from cores_star.run.resolve import resolve_run
 
 PUBLISHED_ACCURACY = 0.8367
 CONFIG = Path(__file__).parent / "configs" / "cifar10_hour.json"

@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from cores_star.cli.process import tune_process
 from cores_star.engine.runtime import Runtime
 from cores_star.settings.config import Config
 
 
 def start_runtime(threads: int | None = None) -> Runtime:
+    tune_process()
     runtime = Runtime(Config(threads=threads))
     print(f"Device {runtime.device}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     return runtime

@@ -3,43 +3,34 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cores_star.errors import CoresStarError
+from cores_star.common.errors import CoresStarError as CoresStarError
+from cores_star.methods.registry import register_method as register_method
 
 if TYPE_CHECKING:
-    from cores_star.api import Run, train
-    from cores_star.losses import consistency_loss, cores_loss
-    from cores_star.models.classifier import load_model
-    from cores_star.sieve import label_prior, sieve_keep, sieve_scores
-    from cores_star.split import load_split
-    from cores_star.verdict import wrong_label_probability
-
-__all__ = [
-    "CoresStarError",
-    "Run",
-    "consistency_loss",
-    "cores_loss",
-    "label_prior",
-    "load_model",
-    "load_split",
-    "sieve_keep",
-    "sieve_scores",
-    "train",
-    "wrong_label_probability",
-]
+    from cores_star.methods.adaptive.scores import wrong_label_probability as wrong_label_probability
+    from cores_star.methods.baselines import Supervised as Supervised
+    from cores_star.methods.cores.losses import consistency_loss as consistency_loss, cores_loss as cores_loss
+    from cores_star.methods.cores.sieve import (
+        label_prior as label_prior,
+        sieve_keep as sieve_keep,
+        sieve_scores as sieve_scores,
+    )
+    from cores_star.models.classifier import load_model as load_model
+    from cores_star.run.api import Run as Run, train as train
+    from cores_star.store.split import load_split as load_split
 
 # Imported on first use, so that the command line can answer without torch.
-_HOMES = {
-    "Run": "api",
-    "train": "api",
-    "consistency_loss": "losses",
-    "cores_loss": "losses",
-    "load_model": "models.classifier",
-    "wrong_label_probability": "verdict",
-    "label_prior": "sieve",
-    "sieve_keep": "sieve",
-    "sieve_scores": "sieve",
-    "load_split": "split",
+_NAMES = {
+    "methods.adaptive.scores": ["wrong_label_probability"],
+    "methods.baselines": ["Supervised"],
+    "methods.cores.losses": ["consistency_loss", "cores_loss"],
+    "methods.cores.sieve": ["label_prior", "sieve_keep", "sieve_scores"],
+    "models.classifier": ["load_model"],
+    "run.api": ["Run", "train"],
+    "store.split": ["load_split"],
 }
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+__all__ = ["CoresStarError", "register_method", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,42 +1,59 @@
 """One step of an objective on made-up data, for tests in one process and in two."""
 
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 
-from cores_star.data.in_memory import from_memory
-from cores_star.engine.runtime import Runtime
+from cores_star.data.sources.in_memory import from_memory
+from cores_star.engine.runtime import open_runtime
 from cores_star.engine.step import train_step
 from cores_star.engine.views import PixelViews
+from cores_star.methods.base import Session, Verdict
+from cores_star.methods.baselines import Supervised
+from cores_star.methods.registry import RULES
 from cores_star.models.building import build_classifier
-from cores_star.objectives.consistency import Consistency
-from cores_star.objectives.sieving import SIEVES
-from cores_star.objectives.supervised import Supervised
-from cores_star.settings.presets import fit_to_data
-from cores_star.settings.resolve import resolve_run
-from cores_star.verdict import Verdict
+from cores_star.run.resolve import make_plan, resolve_run
 
 
+class BareSession(Session):
+    """Without a run's folder or loop."""
+
+
+BareSession.__abstractmethods__ = frozenset()
+
+
+@contextmanager
 def prepare(stage, rule, device="cpu", extra=None):
     size = 201 if device == "meta" else 33  # large enough to draw every operation
     settings = {"sieve.rule": rule, "model.width": 4, "sieve.batch_size": size, "consistency.batch_size": size}
-    config = resolve_run({"data.name": "arrays"}, settings | (extra or {}), None, None, False)
-    config = fit_to_data(config, 100, 4)
+    plan = make_plan(resolve_run({"data.name": "arrays"}, settings | (extra or {}), None, None, False), 100, 4)
     count = 400 if device == "meta" else 100
     images = np.random.default_rng(0).integers(0, 256, (count, 3, 12, 12), dtype=np.uint8)
     data = from_memory(images, np.arange(count) % 4, None, None)
-    runtime = Runtime(config)
-    network = build_classifier(config, data, "sieve").network.to(device)
-    common = (config, PixelViews(data.images, config.augment, torch.device(device)), data.labels, 4, runtime)
-    if stage == "consistency":
-        objective = Consistency(*common, Verdict(torch.arange(count) % 5 > 1, torch.zeros(count)))
-    else:
-        objective = (Supervised if stage == "supervised" else SIEVES[rule])(*common)
-    return network, objective, objective.batches(objective.epochs - 1, torch.Generator().manual_seed(0))[0], runtime
+    with open_runtime(plan) as runtime:
+        network = build_classifier(plan, data, "sieve").network.to(device)
+        views, labels = PixelViews(data.images, plan.augment, torch.device(device)), torch.from_numpy(data.labels)
+        session = BareSession(
+            plan=plan, rule=RULES[rule].load(), network=network, views=views, labels=labels, classes=4, runtime=runtime
+        )
+        if stage == "consistency":
+            objective = session.rule.stage_two(session, Verdict(torch.arange(count) % 5 > 1, torch.zeros(count)), None)
+        else:
+            objective = (Supervised if stage == "supervised" else session.rule.stage_one)(session)
+        epoch = objective.begin_epoch(objective.epochs - 1, torch.Generator().manual_seed(0))
+        loss = partial(objective.loss, epoch=epoch)
+        yield SimpleNamespace(
+            network=network, objective=objective, epoch=epoch, loss=loss, batch=epoch.batches[0], runtime=runtime
+        )
 
 
 def gradient(stage, rule, accumulation=1):
     """With BatchNorm frozen."""
-    network, objective, batch, runtime = prepare(stage, rule)
-    wrapped, optimiser = runtime.accelerator.prepare(network.eval(), torch.optim.SGD(network.parameters(), 0.0))
-    train_step(wrapped, optimiser, objective, batch, runtime, accumulation)
-    return torch.cat([parameter.grad.flatten() for parameter in network.parameters() if parameter.grad is not None])
+    with prepare(stage, rule) as step:
+        parameters = list(step.network.parameters())
+        wrapped, optimiser = step.runtime.accelerator.prepare(step.network.eval(), torch.optim.SGD(parameters, 0.0))
+        train_step(wrapped, optimiser, step.loss, step.batch, step.runtime, accumulation)
+    return torch.cat([parameter.grad.flatten() for parameter in parameters if parameter.grad is not None])

@@ -10,7 +10,7 @@ from helpers import SHORT, coloured_images, metrics_of, read_csv, refusal, run_r
 from safetensors.torch import load_file
 
 from cores_star import CoresStarError, load_split, train
-from cores_star.split import save_split
+from cores_star.store.split import save_split
 
 QUICK = {"model.width": 8, "sieve.epochs": 4, "consistency.epochs": 2, "threads": 1}
 

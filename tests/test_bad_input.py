@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT, TINY, refusal, run_recipe
 
 from cores_star import load_split
-from cores_star.objectives import sieving
-from cores_star.split import save_split
+from cores_star.methods.cores import stage_one
+from cores_star.store.split import save_split
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,8 @@ from cores_star.split import save_split
         ("digits", ["--sieve.epoch", "3"], "--sieve.epoch"),
         ("digits", ["--noise.rate", "1"], "--noise.rate must be in [0, 1)"),
         ("digits", ["--noise.rate", "nan"], "--noise.rate must be in [0, 1)"),
+        ("digits", ["--method", "cross-entropy"], "--method must be ce or"),
+        ("digits", ["--sieve.rule", "Paper"], "--sieve.rule must be paper or adaptive"),
         ("digits", ["--sieve.epochs", "0"], "--sieve.epochs"),
         ("digits", ["--split", "absent.npz"], "absent.npz does not exist"),
         ("digits", ["--config", "absent.json"], "absent.json does not exist"),
@@ -67,7 +69,7 @@ def test_a_split_from_other_data_is_refused(digits_run, capsys):
 
 
 def test_a_sieve_that_keeps_nothing_stops_with_the_split_saved(capsys, monkeypatch):
-    monkeypatch.setattr(sieving, "sieve_scores", lambda logits, labels: logits.new_ones(len(labels)))
+    monkeypatch.setattr(stage_one, "sieve_scores", lambda logits, labels: logits.new_ones(len(labels)))
     assert "--sieve.beta" in refusal(capsys, "digits", *TINY, "--sieve.rule", "paper")
     assert not load_split("run").clean.any() and not Path("run/model.safetensors").exists()
     assert "kept nothing" in refusal(capsys, "digits", "--split", "run/split.npz", "--out", "second")

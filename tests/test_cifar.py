@@ -13,8 +13,9 @@ import torch
 from helpers import SHORT, free_port, metrics_of, read_csv, refusal, run_recipe
 
 from cores_star import CoresStarError, load_split
-from cores_star.data import cifar, download
-from cores_star.data.label_files import read_labels
+from cores_star.data.reading import download
+from cores_star.data.reading.label_files import read_labels
+from cores_star.data.sources import cifar
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (60, 3072), dtype=np.uint8)
 TRUE = np.arange(50) % 10

@@ -10,17 +10,16 @@ import openpyxl
 import pytest
 import torch
 from helpers import FIXTURES
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from cores_star import CoresStarError, load_model, load_split
-from cores_star.data.label_files import read_labels
-from cores_star.data.table import read_table
+from cores_star.data.reading.label_files import read_labels
+from cores_star.data.sources.table import read_table
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
-from cores_star.settings.config_file import read_config
 from cores_star.settings.flat import settings_of
-from cores_star.settings.resolve import resolve_run
-from cores_star.split import read_authors_split
+from cores_star.store.config_file import read_config
+from cores_star.store.split import read_authors_split
 
 LABELS = np.arange(20) % 4
 
@@ -94,7 +93,17 @@ def test_spliced_and_truncated_files(name, edits):
 def test_the_sound_files_are_read(name):
     read, sound = READERS[name]
     Path(name).write_bytes(sound())
-    assert read(Path(name)) is not None
+    found = read(Path(name))
+    if name.startswith("labels"):
+        assert found.tolist() == LABELS.tolist()
+    elif name.startswith("table"):
+        assert (found.ids[0], found.labels[0]) == ("a.jpg", "cat")
+    elif name == "config.json":
+        assert found[0]["data.limit"] == 200
+    elif name == "noise_pred.npy":
+        assert found.tolist() == [0, 1, 2, 3, 4]
+    else:
+        assert found.class_names == list("0123456789")
 
 
 @given(st.dictionaries(st.sampled_from(sorted(settings_of(Config()))), JSON, min_size=1, max_size=2))

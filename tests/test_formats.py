@@ -1,5 +1,6 @@
 """Files in fixtures/v1 were written by the first release and must open in every later one. Never regenerate them."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -8,18 +9,25 @@ import numpy as np
 import pytest
 import torch
 from helpers import FIXTURES, metrics_of, run_recipe
+from safetensors.torch import load_file
 
-from cores_star import CoresStarError, load_model, load_split, tensor_files
-from cores_star.data.digits import load_digits
-from cores_star.settings.config_file import read_config
+from cores_star import CoresStarError, load_model, load_split
+from cores_star.data.sources.digits import load_digits
+from cores_star.engine.loop import Trainer
+from cores_star.store import tensor_files
+from cores_star.store.config_file import read_config
+from cores_star.store.tensor_files import prefixed
 
 V1 = FIXTURES / "v1"
+# What that release gave for the first test digit.
+FIRST_LOGITS = [-1.89839, -2.54079, -3.10968, -2.19032, -3.64336, -1.58714, -0.52751, -2.4573, -2.15332, -3.58958]
 
 
 def test_the_model_predicts_what_it_did():
     test = load_digits().held_out
-    predicted = load_model(V1)(torch.from_numpy(test.images)).argmax(1).numpy()
-    assert (predicted == test.labels).mean() == pytest.approx(metrics_of(V1)["test_accuracy"], abs=0.003)
+    logits = load_model(V1)(torch.from_numpy(test.images))
+    assert (logits.argmax(1).numpy() == test.labels).mean() == metrics_of(V1)["test_accuracy"]
+    assert logits[0].tolist() == pytest.approx(FIRST_LOGITS, abs=1e-4)
 
 
 def test_the_split_rebuilds_its_data_and_finds_its_weights(capsys):
@@ -29,13 +37,28 @@ def test_the_split_rebuilds_its_data_and_finds_its_weights(capsys):
     )
 
 
-def test_the_config_and_checkpoints_resume(capsys):
-    for checkpoint in sorted((V1 / "checkpoints").iterdir()):  # one from each stage
-        run = Path(shutil.copytree(V1, checkpoint.stem, ignore=shutil.ignore_patterns("metrics.json", "epoch-*")))
-        shutil.copy(checkpoint, run / "checkpoints")
-        run_recipe("digits", "--resume", "--out", run)
-        assert "Resuming after epoch" in capsys.readouterr().out
-        assert metrics_of(run)["test_accuracy"] == pytest.approx(metrics_of(V1)["test_accuracy"], abs=0.1)
+def resumed_from(checkpoint):
+    run = Path(shutil.copytree(V1, "run", ignore=shutil.ignore_patterns("metrics.json", "model.*", "epoch-*")))
+    shutil.copy(V1 / "checkpoints" / checkpoint, run / "checkpoints")
+    return run_recipe("digits", "--resume")
+
+
+@pytest.mark.parametrize("epochs", [2, 4], ids=["stage one", "stage two"])
+def test_a_checkpoint_resumes_with_all_that_it_holds(epochs, monkeypatch):
+    name, restored, restore = f"epoch-{epochs:07}.safetensors", {}, Trainer._restore
+
+    def note(self, checkpoint, network, optimiser, objective):
+        restore(self, checkpoint, network, optimiser, objective)
+        restored.update(copy.deepcopy(prefixed("network", network.state_dict())))
+        restored.update(copy.deepcopy(prefixed("objective", objective.state())))
+        for number, state in optimiser.state_dict()["state"].items():
+            restored.update(copy.deepcopy(prefixed(f"optimiser.{number}", state)))
+
+    monkeypatch.setattr(Trainer, "_restore", note)
+    stages = metrics_of(resumed_from(name))["stages"]
+    assert [stage["epochs"] for stage in stages.values()] == [3, 2]
+    stored = load_file(V1 / "checkpoints" / name)
+    torch.testing.assert_close({name: restored[name] for name in stored}, stored, atol=0, rtol=0)
 
 
 def test_files_from_a_later_release_ask_for_an_upgrade(monkeypatch):

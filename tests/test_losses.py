@@ -1,22 +1,28 @@
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from helpers import FIXTURES
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
+from stepping import prepare
 
+from augment import DRAWS_PER_IMAGE
 from cores_star import consistency_loss, cores_loss, label_prior, sieve_keep, sieve_scores
-from cores_star.losses import entropy_regulariser
-from cores_star.objectives.consistency import consistency_weight, corrupted_batch_size
-from cores_star.schedules import beta_at, learning_rate_at, milestone
-from cores_star.settings.presets import fit_to_data
-from cores_star.settings.resolve import resolve_run
+from cores_star.engine.objective import Rows
+from cores_star.engine.schedules import learning_rate_at, milestone
+from cores_star.engine.step import train_step
+from cores_star.methods.cores.losses import entropy_regulariser
+from cores_star.methods.cores.stage_one import beta_at
+from cores_star.methods.cores.stage_two import consistency_weight, corrupted_batch_size
+from cores_star.run.resolve import make_plan, resolve_run
 
-PAPER = resolve_run({"data.name": "cifar10"}, {"preset": "paper"}, None, None, False)
+PAPER = make_plan(resolve_run({"data.name": "cifar10"}, {"preset": "paper"}, None, None, False), 50_000, 10)
+PARITY = json.loads((FIXTURES / "parity.json").read_text())
 
 
-@pytest.mark.parametrize("case", json.loads((FIXTURES / "parity.json").read_text()), ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", PARITY, ids=lambda case: case["name"])
 def test_matches_the_authors_released_loss(case):
     logits, labels = torch.tensor(case["logits"], requires_grad=True), torch.tensor(case["labels"])
     beta = beta_at(case["epoch"], PAPER.sieve)
@@ -28,6 +34,22 @@ def test_matches_the_authors_released_loss(case):
     assert sieve_scores(logits, labels).tolist() == pytest.approx(case["score"], abs=1e-5)
     assert keep.int().tolist() == case["kept"]
     assert loss.item() == pytest.approx(case["loss"], abs=1e-5)
+    torch.testing.assert_close(logits.grad, torch.tensor(case["gradient"]), atol=2e-6, rtol=0)
+
+
+@pytest.mark.parametrize("case", PARITY, ids=lambda case: case["name"])
+def test_the_step_that_trains_has_the_authors_loss_and_gradient(case):
+    logits = torch.nn.Parameter(torch.tensor(case["logits"]))
+    network = torch.nn.Module()
+    network.logits, network.forward = logits, lambda images: logits
+    count = len(logits)
+    rows = Rows(torch.arange(count), torch.zeros(count, DRAWS_PER_IMAGE), torch.ones(count), count)
+    with prepare("sieve", "paper", extra={"preset": "paper", "model.name": "fastnet"}) as step:
+        step.objective.labels = torch.tensor(case["labels"])
+        epoch = replace(step.objective.begin_epoch(case["epoch"], torch.Generator()), prior=torch.tensor(case["prior"]))
+        loss = partial(step.objective.loss, epoch=epoch)
+        terms = train_step(network, torch.optim.SGD([logits], 0.0), loss, (rows,), step.runtime)
+    assert terms["loss"].item() == pytest.approx(case["loss"], abs=1e-5)
     torch.testing.assert_close(logits.grad, torch.tensor(case["gradient"]), atol=2e-6, rtol=0)
 
 
@@ -82,4 +104,4 @@ def test_the_paper_preset_has_the_authors_schedule():
 @pytest.mark.parametrize(("preset", "beta"), [("fast", 2), ("full", 10), ("pretrained", 10)])
 def test_the_papers_beta_for_100_classes_is_held_back_only_in_a_short_stage_from_scratch(preset, beta):
     config = resolve_run({"data.name": "cifar100"}, {"preset": preset, "sieve.rule": "paper"}, None, None, False)
-    assert fit_to_data(config, 50_000, 100).sieve.beta == beta
+    assert make_plan(config, 50_000, 100).sieve.beta == beta

@@ -8,9 +8,10 @@ from PIL import Image
 
 from cores_star import CoresStarError
 from cores_star.cli.main import main
-from cores_star.data import decoding, image_cache
 from cores_star.data.dataset import check_limits
-from cores_star.data.listing import list_class_folders
+from cores_star.data.reading import decoding, image_cache
+from cores_star.data.sources.folders import list_class_folders
+from cores_star.settings.config import DataConfig
 
 GREY = np.repeat(np.linspace(30, 220, 24).astype(np.uint8)[:, None], 16, 1)
 
@@ -63,7 +64,7 @@ def test_stray_files_are_ignored_and_loose_images_are_unlabelled():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
     Path("b/loop").symlink_to(Path().absolute())
-    listing = list_class_folders(Path())
+    listing = list_class_folders(Path(), DataConfig())
     assert (listing.ids, listing.labels) == (["b/1.png", "c.png", "été/deep/A.JPG"], ["b", "", "été"])
 
 

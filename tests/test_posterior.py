@@ -3,11 +3,11 @@ import torch
 import torch.nn.functional as F
 
 from cores_star import wrong_label_probability
-from cores_star.class_means import ClassMeans
-from cores_star.lookalikes import allow_for_lookalikes
-from cores_star.models.cooling import cool_head
-from cores_star.posterior import fit_noise_model
-from cores_star.verdict import adaptive_scores
+from cores_star.methods.adaptive.class_means import ClassMeans
+from cores_star.methods.adaptive.cooling import cool_head
+from cores_star.methods.adaptive.lookalikes import allow_for_lookalikes
+from cores_star.methods.adaptive.posterior import fit_noise_model
+from cores_star.methods.adaptive.scores import adaptive_scores
 
 
 def simulated(rate, kind, classes=10, count=6000):
@@ -107,5 +107,5 @@ def test_class_means_expose_labels_that_a_head_has_memorised():
 def test_cooling_shrinks_only_huge_logits(size, margin):
     head, inputs = torch.nn.Linear(3, 3, bias=False), torch.eye(3)
     head.weight.data = size * torch.eye(3)
-    assert cool_head(torch.nn.Sequential(head), head(inputs)) == margin / size
+    assert cool_head(torch.nn.Sequential(head), head(inputs), 5.0) == margin / size
     torch.testing.assert_close(head(inputs), margin * inputs)

@@ -7,9 +7,13 @@ import torch
 from helpers import SHORT, metrics_of, read_csv, refusal, run_recipe, same_weights
 from safetensors.torch import load_file
 
-from cores_star import CoresStarError, features, load_model
+from cores_star import CoresStarError, load_model
 from cores_star.cli.main import main
+from cores_star.engine import features
 from cores_star.models.backbones import load_backbone, rebuild_backbone
+
+# Its sieve rejects some of these images, so strong views are needed.
+PAPER_RULE = ("--sieve.rule", "paper", "--noise.kind", "symmetric", "--data.seed", 0)
 
 
 @pytest.fixture
@@ -24,7 +28,18 @@ def embedded(monkeypatch, tmp_path):
 
 
 def frozen(backbone, photos):
-    return (*SHORT, "--preset", "pretrained", "--model.name", backbone, "--model.input_size", 28, "--data.root", photos)
+    return (
+        *SHORT,
+        "--preset",
+        "pretrained",
+        "--model.name",
+        backbone,
+        "--model.input_size",
+        28,
+        "--data.root",
+        photos,
+        *PAPER_RULE,
+    )
 
 
 @pytest.mark.parametrize("backbone", ["tiny_timm", "tiny_vit"])

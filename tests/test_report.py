@@ -63,7 +63,10 @@ def test_review_download_and_retrain(open_report):
     page = open_report(run / "report.html")
     cards = page.locator(".card")
     expect(cards).to_have_count(sum(row["flagged"] == "true" for row in issues))
-    assert page.evaluate("[...document.images].every(image => image.decode() && image.src.startsWith('data:'))")
+    widths = page.evaluate(
+        "Promise.all([...document.images].map(image => image.decode().then(() => image.naturalWidth)))"
+    )
+    assert len(widths) > cards.count() and min(widths) > 0
     cards.nth(0).get_by_text("Accept").click()
     cards.nth(1).get_by_text("Reject").click()
     cards.nth(2).locator("select").select_option(label=MARKUP)
@@ -95,7 +98,14 @@ def test_50000_images_stay_small_and_paged(open_report):
     )
     history = [{"stage": "sieve", "loss": 1.0}]
     outcome = Outcome(
-        config=Config(), data=data, clean=scores < 0.5, scores=scores, suggested=(labels + 1) % 100, history=history
+        config=Config(),
+        data=data,
+        clean=scores < 0.5,
+        scores=scores,
+        suggested=(labels + 1) % 100,
+        history=history,
+        score_meaning="made up",
+        sieved=True,
     )
     write_report(Path("report.html"), outcome, {"flagged_share": 0.5, "test_accuracy": None})
     assert Path("report.html").stat().st_size < 10_000_000

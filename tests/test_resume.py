@@ -18,7 +18,7 @@ from helpers import (
 
 from cores_star.engine import loop
 from cores_star.engine.checkpoints import Checkpoints
-from cores_star.run_folder import RunFolder
+from cores_star.store.run_folder import RunFolder
 
 
 @pytest.fixture

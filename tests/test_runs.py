@@ -20,7 +20,7 @@ from helpers import (
 from cores_star import load_model, load_split
 from cores_star.cli.main import main
 from cores_star.data import loading
-from cores_star.data.digits import load_digits
+from cores_star.data.sources.digits import load_digits
 
 
 def test_a_run_leaves_files_that_agree_with_each_other(digits_run):

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 
 import numpy as np
@@ -6,11 +7,13 @@ import torch
 from helpers import TINY, metrics_of, run_recipe
 from stepping import gradient, prepare
 
-from cores_star import pipeline
+from cores_star.engine import runtime
+from cores_star.engine.batching import stratified
+from cores_star.engine.checkpoints import Checkpoints
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.step import train_step
 from cores_star.engine.views import FeatureViews, PixelViews
-from cores_star.objectives.batching import stratified
+from cores_star.methods.registry import RULES
 
 
 @pytest.mark.parametrize("rule", ["paper", "adaptive"])
@@ -18,9 +21,9 @@ from cores_star.objectives.batching import stratified
 @pytest.mark.parametrize(("policy", "kind"), [("autoaugment", "sgd"), ("randaugment", "muon")])
 def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
     """The meta device raises on .item(), on boolean indexing and on tensors left on the CPU."""
-    network, objective, batch, runtime = prepare(stage, rule, "meta", {"augment.policy": policy})
-    optimiser = build_optimiser(network, dataclasses.replace(objective.config.sieve.optimiser, kind=kind))
-    terms = train_step(network.train(), optimiser, objective, batch, runtime, accumulation=1, clip=5.0)
+    with prepare(stage, rule, "meta", {"augment.policy": policy}) as step:
+        optimiser = build_optimiser(step.network, dataclasses.replace(step.objective.optimiser, kind=kind))
+        terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
 
 
@@ -33,25 +36,37 @@ def test_accumulation_gives_the_whole_batchs_gradient(stage, rule):
 
 
 def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():
-    network, objective, _, _ = prepare("consistency", "adaptive")
-    objective.verdict.clean[2:] = True
     sizes = []
-    network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
-    loss = objective.loss(network.train(), objective.batches(0, torch.Generator().manual_seed(0))[0])
-    assert min(sizes) > objective.config.consistency.batch_size and loss.terms["loss_consistency"] > 0
+    with prepare("consistency", "adaptive") as step:
+        step.objective.verdict.clean[2:] = True
+        step.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+        epoch = step.objective.begin_epoch(0, torch.Generator().manual_seed(0))
+        loss = step.objective.loss(step.network.train(), epoch.batches[0], epoch)
+    assert min(sizes) > step.objective.plan.consistency.batch_size and loss.terms["loss_consistency"] > 0
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("stage", ["supervised", "sieve", "consistency"])
+def test_beginning_an_epoch_changes_nothing(stage, rule):
+    with prepare(stage, rule) as step:
+        before, state = dict(vars(step.objective)), copy.deepcopy(step.objective.state())
+        step.objective.begin_epoch(1, torch.Generator())
+    assert vars(step.objective).keys() == before.keys()
+    assert all(value is before[name] for name, value in vars(step.objective).items())
+    torch.testing.assert_close(step.objective.state(), state, atol=0, rtol=0)
 
 
 def test_overflowing_steps_are_skipped_and_counted(monkeypatch):
     """A CPU has no loss scaler of its own, so the run gets one whose scale overflows at first."""
     scalers = []
 
-    class Scaled(pipeline.Runtime):
+    class Scaled(runtime.Runtime):
         def __init__(self, config):
             super().__init__(config)
             self.accelerator.scaler = torch.amp.GradScaler("cpu", init_scale=2.0**127, backoff_factor=2.0**-50)
             scalers.append(self.accelerator.scaler)
 
-    monkeypatch.setattr(pipeline, "Runtime", Scaled)
+    monkeypatch.setattr(runtime, "Runtime", Scaled)
     run = run_recipe(
         "digits",
         *TINY,
@@ -67,7 +82,7 @@ def test_overflowing_steps_are_skipped_and_counted(monkeypatch):
         0,
     )
     assert metrics_of(run)["stages"]["sieve"]["skipped_steps"] >= 1
-    assert pipeline.Checkpoints(run / "checkpoints").newest().scaler["scale"] == scalers[0].get_scale() < 2.0**127
+    assert Checkpoints(run / "checkpoints").newest().scaler["scale"] == scalers[0].get_scale() < 2.0**127
 
 
 def test_bf16_trains_end_to_end_and_a_cpu_warns(capsys):
@@ -89,13 +104,14 @@ def test_stratified_batches_hold_the_classes_in_proportion():
 
 
 def test_views_read_the_right_rows():
-    _, objective, (rows,), _ = prepare("sieve", "paper")
+    with prepare("sieve", "paper") as step:
+        (rows,) = step.batch
     cpu = torch.device("cpu")
     owners = rows.index[:3].tolist()
-    features = FeatureViews(torch.arange(100.0)[:, None], cpu, torch.arange(6.0).view(3, 2, 1), owners)
+    features = FeatureViews(torch.arange(100.0)[:, None], cpu, lambda: (torch.arange(6.0).view(3, 2, 1), owners))
     assert torch.equal(features.weak(rows)[:, 0], 1.0 * rows.index)
     shifts = features.strong(rows)[:, 0] - rows.index
     assert (shifts[:3] // 2).tolist() == [0, 1, 2] and set(shifts[3:].tolist()) == set(range(6))
     images = np.arange(100, dtype=np.uint8).reshape(100, 1, 1, 1).repeat(8, 2).repeat(8, 3)
-    pixels = PixelViews(images, objective.config.augment, cpu)
+    pixels = PixelViews(images, step.objective.plan.augment, cpu)
     assert torch.equal(pixels.weak(rows)[:, 0, 4, 4], rows.index / 255)

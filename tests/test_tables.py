@@ -4,10 +4,10 @@ import openpyxl
 import pytest
 
 from cores_star import CoresStarError
-from cores_star.cells import escape, unescape
-from cores_star.data import spreadsheets
 from cores_star.data.listing import class_names_of
-from cores_star.data.table import read_table
+from cores_star.data.reading import spreadsheets
+from cores_star.data.sources.table import read_table
+from cores_star.store.cells import escape, unescape
 
 CLEAN = "path,label\na/1.jpg,café\na/2.jpg,3\nb/3.jpg,\n"
 VARIANTS = {

@@ -11,9 +11,9 @@ from helpers import ROOT, TINY, assert_same_result, finish, free_port, metrics_o
 from stepping import gradient
 
 from cores_star import load_model, load_split
-from cores_star.data.digits import load_digits
+from cores_star.data.sources.digits import load_digits
 from cores_star.engine.checkpoints import Checkpoints
-from cores_star.split import save_split
+from cores_star.store.split import save_split
 
 CORRUPTED = (0, 1, 39, 300)
 
@@ -94,7 +94,7 @@ def test_nan_on_one_rank_stops_both_and_spares_the_checkpoint(pair, notes):
 
 
 def test_the_ranks_share_the_embedding(notes):
-    assert [sum(rank["embedded"]) for rank in notes] == [2 * 19, 2 * 18]
+    assert [sum(rank["embedded"]) for rank in notes] == [19, 18]
 
 
 def test_when_a_rank_dies_the_other_exits_even_without_a_launcher():

@@ -11,10 +11,11 @@ import torch
 from helpers import SHORT, TINY, run_recipe
 from stepping import gradient
 
-from cores_star import features, files, stages
 from cores_star.cli import exits, recipe
-from cores_star.engine import loop
-from cores_star.objectives.supervised import Supervised
+from cores_star.common import files
+from cores_star.engine import features, loop
+from cores_star.methods.baselines import Supervised
+from cores_star.run import pipeline
 
 RANK = int(os.environ["RANK"])
 recipe._leave_process_group = lambda: None
@@ -32,11 +33,11 @@ for stage, rule in (("sieve", "paper"), ("sieve", "adaptive"), ("consistency", "
     torch.save(gradient(stage, rule, accumulation=2), f"gradient-{stage}-{rule}-{RANK}.pt")
 
 with pytest.MonkeyPatch.context() as patch:
-    replace, run_stages = Path.replace, stages.Stages.run
+    replace, outcome_of = Path.replace, pipeline.outcome_of
     patch.setattr(files.Path, "replace", lambda self, to: notes["written"].append(to.name) or replace(self, to))
-    patch.setattr(stages.Stages, "run", lambda self: notes.setdefault("verdict", run_stages(self)))
+    patch.setattr(pipeline, "outcome_of", lambda *found: notes.setdefault("verdict", outcome_of(*found)))
     run_recipe("digits", *TINY, "--data.limit", 101, "--out", "whole")
-    notes["verdict"] = notes["verdict"][0].scores.tolist()
+    notes["verdict"] = notes["verdict"].scores.tolist()
 
 for name in ("resumed", "for-one-process"):
     with pytest.MonkeyPatch.context() as patch:
@@ -52,8 +53,8 @@ for split in sorted(Path().glob("odd-*.npz")):
 with pytest.MonkeyPatch.context() as patch:
     loss = Supervised.loss
 
-    def poisoned(self, network, batch):
-        result = loss(self, network, batch)
+    def poisoned(self, network, batch, epoch):
+        result = loss(self, network, batch, epoch)
         poison = RANK == 1 and Path("nan/checkpoints/epoch-0000001.safetensors").exists()
         return type(result)(result.value * (float("nan") if poison else 1), {})
 

@@ -1,6 +1,5 @@
 """Ending a command with a short message instead of a traceback."""
 
-import ctypes
 import os
 import signal
 import sys
@@ -9,10 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from cores_star.errors import CoresStarError, brief
+from cores_star.common.errors import CoresStarError, brief
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_PR_SET_PDEATHSIG = 1
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "remote process exited")
 
 
@@ -51,9 +49,3 @@ def _exit(message: str, code: int) -> None:
         time.sleep(3)  # if the first process fails too, it speaks and the launcher ends this one
     print(f"\n{message.strip()}", file=sys.stderr, flush=True)
     raise SystemExit(code) from None
-
-
-def stop_with_launcher() -> None:
-    """`accelerate launch` does not pass SIGTERM on, and would leave its worker running unseen."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

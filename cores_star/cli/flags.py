@@ -1,13 +1,14 @@
 """A recipe's flags, derived from the settings' dataclasses."""
 
-import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 import tyro
 
-from cores_star.settings.config import Config
+from cores_star.methods.registry import METHODS, RULES, Entry
+from cores_star.settings.config import Config, SieveConfig
 from cores_star.settings.flat import Settings, settings_of
 
 
@@ -21,20 +22,24 @@ class _RunFlags:
     """Take the settings from a run's config.json. Other flags override them."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Flags(Config, _RunFlags):
-    pass
+def _with_choices(section: Any, name: str, entries: dict[str, Entry], *others: Any, bases: tuple = ()) -> Any:
+    """`section` again, with the flag `name` taking its choices and its help from `entries`."""
+    text = " ".join(f"{choice}: {entry.summary}." for choice, entry in entries.items())
+    choices = Annotated[str, tyro.conf.arg(help=text, metavar=f"{{{','.join(entries)}}}")]
+    fields = [(name, choices), *others]
+    namespace = {"__doc__": section.__doc__}
+    return make_dataclass("Flags", fields, bases=(section, *bases), namespace=namespace, frozen=True, kw_only=True)
 
 
 def parse_flags(
     recipe: Config, arguments: Sequence[str], description: str, program: str | None = None
-) -> tuple[Flags, Settings]:
+) -> tuple[Any, Settings]:
     """The parsed flags, and those settings that were spelt out: only they may override a preset or a saved run."""
-    default = Flags(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(recipe)})
+    sieve = _with_choices(SieveConfig, "rule", RULES)
+    kind = _with_choices(Config, "method", METHODS, ("sieve", sieve), bases=(_RunFlags,))
+    default = kind(**vars(recipe) | {"sieve": sieve(**vars(recipe.sieve))})
     description = f"{description}\n\nThe defaults shown are the fast preset's."
-    flags = tyro.cli(
-        Flags, default=default, args=arguments, description=description, prog=program, use_underscores=True
-    )
+    flags = tyro.cli(kind, default=default, args=arguments, description=description, prog=program, use_underscores=True)
     spelt = {argument[2:].partition("=")[0].replace("-", "_") for argument in arguments if argument.startswith("--")}
     spelt |= {name.replace(".no_", ".").removeprefix("no_") for name in spelt}
     return flags, {

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cores_star.cli.exits import short_exits, stop_with_launcher
+from cores_star.cli.exits import short_exits
 from cores_star.cli.flags import parse_flags
+from cores_star.cli.process import stop_with_launcher, tune_process
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
-from cores_star.settings.flat import changed_settings
-from cores_star.settings.resolve import resolve_run
+from cores_star.settings.flat import given_settings
 
 
 def launch(recipe: Config, description: str | None = None, arguments: Sequence[str] | None = None) -> None:
@@ -19,10 +20,11 @@ def launch(recipe: Config, description: str | None = None, arguments: Sequence[s
     started: list[Path] = []
     with short_exits(lambda: _how_to_continue(started)):
         flags, given = parse_flags(recipe, arguments, description or "")
-        config = resolve_run(changed_settings(recipe), given, flags.config, flags.out, flags.resume)
+        config = resolve_run(given_settings(recipe), given, flags.config, flags.out, flags.resume)
+        tune_process()
 
         from cores_star.engine.runtime import is_launched
-        from cores_star.pipeline import run
+        from cores_star.run.pipeline import run
 
         if is_launched():
             stop_with_launcher()

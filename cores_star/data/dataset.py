@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cores_star.errors import CoresStarError, listed
-from cores_star.seeds import random_state
+from cores_star.common.errors import CoresStarError, listed
+from cores_star.common.seeds import random_state
 
 UNLABELLED = -1
 MOST_IMAGES = 2_000_000

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_IMAGES
-from cores_star.errors import CoresStarError, listed
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
@@ -22,13 +22,6 @@ class Listing:
     """Paths from `folder`, as the user wrote them."""
     labels: list[str]
     """Empty for an unlabelled image."""
-
-
-def list_class_folders(folder: Path) -> Listing:
-    """An image's class is its top folder. Images beside the class folders are unlabelled."""
-    ids = list_images(folder)
-    labels = [tidy_label(image.partition("/")[0]) if "/" in image else "" for image in ids]
-    return Listing(folder, ids, labels)
 
 
 def list_images(folder: Path) -> list[str]:

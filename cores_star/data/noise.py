@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from cores_star.common.seeds import random_state
 from cores_star.data.dataset import UNLABELLED, chunks
-from cores_star.seeds import random_state
 from cores_star.settings.config import NoiseConfig
 
 _FLIP_SPREAD = 0.1

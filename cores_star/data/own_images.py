@@ -5,17 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from cores_star.console import warn
+from cores_star.common.console import warn
+from cores_star.common.errors import CoresStarError, listed
+from cores_star.common.seeds import random_state
 from cores_star.data.dataset import UNLABELLED, HeldOut, TrainingData, check_limits, seeded_subset
-from cores_star.data.image_cache import decode_cached
-from cores_star.data.label_files import read_labels
-from cores_star.data.listing import Listing, class_names_of, list_class_folders, locate
-from cores_star.data.spreadsheets import TABLE_SUFFIXES
-from cores_star.data.table import read_table
-from cores_star.errors import CoresStarError, listed
-from cores_star.seeds import random_state
+from cores_star.data.listing import Listing, class_names_of, locate
+from cores_star.data.reading.image_cache import decode_cached
+from cores_star.data.reading.label_files import read_labels
+from cores_star.data.sources.folders import list_class_folders
+from cores_star.data.sources.table import list_table
 from cores_star.settings.config import DataConfig
 
+# Each lists a path's images and labels, or gives None if the path is of another layout. The first that knows it wins.
+SOURCES = {"a folder of class folders": list_class_folders, "a CSV, TSV or xlsx table": list_table}
 _PROBLEMS_SHOWN = 50
 
 
@@ -24,13 +26,14 @@ class _Readable:
     images: np.ndarray
     labels: np.ndarray
     ids: list[str]
+    problems: list[str]
 
 
-def load_own_images(settings: DataConfig) -> TrainingData:
-    assert settings.root is not None and settings.seed is not None
-    listing = _list(Path(settings.root), "--data.root", settings)
+def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
+    root = Path(settings.root or ".")
+    listing = _list(root, "--data.root", settings)
     class_names = class_names_of(listing.labels, settings.root)
-    if Path(settings.root).is_dir() and (len(class_names) < 2 or {"train", "test"} <= set(class_names)):
+    if root.is_dir() and (len(class_names) < 2 or {"train", "test"} <= set(class_names)):
         raise CoresStarError(
             f"--data.root needs one folder per class, but {settings.root} holds {listed(class_names) or 'no folders'}. "
             "Point it at the folder that holds the class folders, or at a table of paths and labels."
@@ -39,7 +42,7 @@ def load_own_images(settings: DataConfig) -> TrainingData:
     labels = _numbered(listing, class_names)
     if settings.labels:
         labels = read_labels(settings.labels, len(labels), len(class_names), None)
-    rows = seeded_subset(len(labels), settings.limit, settings.seed)
+    rows = seeded_subset(len(labels), settings.limit, seed)
 
     parts = {}
     if settings.test:
@@ -47,12 +50,12 @@ def load_own_images(settings: DataConfig) -> TrainingData:
         test_labels = _numbered(test, class_names)
         parts["test"] = (test, test_labels, np.flatnonzero(test_labels != UNLABELLED))
     elif settings.validation:
-        held = _validation_rows(rows, labels, settings.validation, settings.seed)
+        held = _validation_rows(rows, labels, settings.validation, seed)
         parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
     parts["training"] = (listing, labels, rows)
 
-    problems: list[str] = []
-    loaded = {name: _load(*part, settings.image_size, problems) for name, part in parts.items()}
+    loaded = {name: _load(*part, settings.image_size) for name, part in parts.items()}
+    problems = [problem for part in loaded.values() for problem in part.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
     training, held_out = loaded.pop("training"), None
     for name, part in loaded.items():
@@ -80,12 +83,11 @@ def report_problems(problems: list[str], skip: bool, flag: str) -> None:
 
 
 def _list(source: Path, flag: str, settings: DataConfig) -> Listing:
-    if source.is_dir():
-        return list_class_folders(source)
-    if source.is_file() and source.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(source, settings.path_column, settings.label_column)
+    for list_source in SOURCES.values():
+        if listing := list_source(source, settings):
+            return listing
     problem = "is of another kind" if source.exists() else "does not exist"
-    raise CoresStarError(f"{flag} takes a folder of class folders or a CSV, TSV or xlsx table, but {source} {problem}.")
+    raise CoresStarError(f"{flag} takes {' or '.join(SOURCES)}, but {source} {problem}.")
 
 
 def _numbered(listing: Listing, class_names: list[str]) -> np.ndarray:
@@ -108,8 +110,8 @@ def _validation_rows(rows: np.ndarray, labels: np.ndarray, share: float, seed: i
     return np.sort(np.concatenate(held))
 
 
-def _load(listing: Listing, labels: np.ndarray, rows: np.ndarray, side: int, problems: list[str]) -> _Readable:
+def _load(listing: Listing, labels: np.ndarray, rows: np.ndarray, side: int) -> _Readable:
     decoded = decode_cached([locate(listing.folder, listing.ids[row]) for row in rows], listing.folder, side)
-    problems += [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
+    problems = [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
     rows = np.delete(rows, list(decoded.problems))
-    return _Readable(decoded.images, labels[rows], [listing.ids[row] for row in rows])
+    return _Readable(decoded.images, labels[rows], [listing.ids[row] for row in rows], problems)

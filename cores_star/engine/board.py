@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
-from cores_star.errors import CoresStarError
+from cores_star.common.errors import CoresStarError
 
 
 class Board:

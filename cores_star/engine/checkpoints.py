@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from cores_star.console import warn
-from cores_star.errors import CoresStarError
-from cores_star.tensor_files import read_tensors, write_tensors
+from cores_star.common.console import warn
+from cores_star.common.errors import CoresStarError
+from cores_star.store.tensor_files import read_tensors, write_tensors
 
 _KEPT = 2
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cores_star.console import progress
+from cores_star.common.console import progress
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 

@@ -3,23 +3,24 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cores_star.console import duration, progress, say
+from cores_star.common.console import duration, progress, say
+from cores_star.common.errors import CoresStarError
+from cores_star.common.seeds import derive_seed
 from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoint, Checkpoints, History
-from cores_star.engine.objective import Objective
+from cores_star.engine.objective import Epoch, Objective
 from cores_star.engine.optimisers import build_optimiser, set_learning_rate
 from cores_star.engine.runtime import Runtime
+from cores_star.engine.schedules import learning_rate_at
 from cores_star.engine.step import train_step
-from cores_star.errors import CoresStarError
-from cores_star.schedules import learning_rate_at
-from cores_star.seeds import derive_seed
-from cores_star.settings.config import Config, OptimiserConfig
-from cores_star.tensor_files import prefixed, section
+from cores_star.settings.plan import Plan
+from cores_star.store.tensor_files import prefixed, section
 
 _STEPS_BETWEEN_CHECKS = 200
 _SHOWN = {"loss": "loss {:.3f}", "kept_share": "kept {:.1%}", "accuracy": "accuracy {:.1%}"}
@@ -27,7 +28,7 @@ _SHOWN = {"loss": "loss {:.3f}", "kept_share": "kept {:.1%}", "accuracy": "accur
 
 @dataclass
 class Trainer:
-    config: Config
+    plan: Plan
     runtime: Runtime
     board: Board
     checkpoints: Checkpoints
@@ -37,35 +38,32 @@ class Trainer:
     def __post_init__(self) -> None:
         self.history = list(self.resumed.history) if self.resumed else []
 
-    def fit(
-        self,
-        network: nn.Module,
-        objective: Objective,
-        settings: OptimiserConfig,
-        observe: Callable[[int], dict[str, float]],
-    ) -> None:
+    def fit(self, network: nn.Module, objective: Objective, observe: Callable[[int], dict[str, float]]) -> None:
         """Train one stage. `observe` runs after each epoch, in eval mode and before its checkpoint."""
         accelerator = self.runtime.accelerator
-        if self.config.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
+        if self.plan.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
             nn.SyncBatchNorm.convert_sync_batchnorm(network)
-        optimiser = build_optimiser(network, settings)
+        optimiser = build_optimiser(network, objective.optimiser)
         if self.resumed and self.resumed.stage == objective.name:
             self._restore(self.resumed, network, optimiser, objective)
         # Accelerate patches the module that it is given. A wrapper takes that, and evaluation stays in float32.
         wrapped, prepared = accelerator.prepare(nn.Sequential(network), optimiser)
-        if self.config.compile:
+        if self.plan.compile:
             wrapped = torch.compile(wrapped)
 
         first = sum(record["stage"] == objective.name for record in self.history)
         began = time.perf_counter()
         for epoch in range(first, objective.epochs):
             started = time.perf_counter()
-            figures = self._train_epoch(wrapped, prepared, objective, settings, epoch)
+            seed = derive_seed(self.plan.seed, objective.name, epoch)
+            torch.manual_seed(derive_seed(seed, self.runtime.rank))  # for dropout
+            values = objective.begin_epoch(epoch, torch.Generator().manual_seed(seed))
+            figures = self._train_epoch(wrapped, prepared, objective, values)
             self.runtime.share_buffers(network)
             weights = torch.stack([tensor.isfinite().all() for tensor in network.state_dict().values()])
             self._check_finite(bool(weights.all()), objective, epoch)
             network.eval()
-            figures |= objective.end_epoch(epoch, network)
+            figures |= objective.end_epoch(network, values)
             figures |= observe(epoch)
             now = time.perf_counter()
             self.history.append({"stage": objective.name, "epoch": epoch, "seconds": now - started} | figures)
@@ -76,12 +74,9 @@ class Trainer:
         network.eval().zero_grad()
         accelerator.free_memory()
 
-    def _train_epoch(
-        self, network: nn.Module, optimiser: Any, objective: Objective, settings: OptimiserConfig, epoch: int
-    ) -> dict[str, float]:
-        seed = derive_seed(self.config.seed, objective.name, epoch)
-        torch.manual_seed(derive_seed(seed, self.runtime.rank))  # for dropout
-        batches = objective.batches(epoch, torch.Generator().manual_seed(seed))
+    def _train_epoch(self, network: nn.Module, optimiser: Any, objective: Objective, values: Epoch) -> dict[str, float]:
+        epoch, batches, settings = values.number, values.batches, objective.optimiser
+        loss_of = partial(objective.loss, epoch=values)
         network.train()
         sums: dict[str, Tensor] = {}
         skipped, rate = 0, 0.0
@@ -89,10 +84,8 @@ class Trainer:
         label = f"{objective.name} {epoch + 1}/{objective.epochs}"
         for step, batch in enumerate(progress(batches, label, len(batches), "step")):
             scheduled = learning_rate_at((epoch + step / len(batches)) / objective.epochs, settings)
-            rate = set_learning_rate(optimiser, scheduled, objective.loss_scale(epoch))
-            terms = train_step(
-                network, optimiser, objective, batch, self.runtime, self.config.accumulation, settings.clip
-            )
+            rate = set_learning_rate(optimiser, scheduled, values.loss_scale)
+            terms = train_step(network, optimiser, loss_of, batch, self.runtime, self.plan.accumulation, settings.clip)
             sums = {name: sums.get(name, 0) + value for name, value in terms.items()}
             skipped += optimiser.step_was_skipped
             if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches):
@@ -106,7 +99,7 @@ class Trainer:
 
     def _check_finite(self, finite: bool, objective: Objective, epoch: int) -> None:
         if not finite:
-            stage = "consistency" if objective.name == "consistency" else "sieve"
+            stage = "consistency" if objective.optimiser is self.plan.consistency.optimiser else "sieve"
             raise CoresStarError(
                 f"The loss or the weights turned NaN or infinite in {objective.name} epoch {epoch + 1}. Earlier "
                 f"checkpoints are untouched. Start a new run with a lower --{stage}.optimiser.learning_rate."

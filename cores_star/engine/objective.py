@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
+
+from cores_star.settings.plan import OptimiserPlan
 
 _FEWEST_ROWS = 2  # BatchNorm cannot train on one
 
@@ -44,32 +47,39 @@ class Loss:
     """If given, the batch's gradient is divided by its sum."""
 
 
-class Objective(ABC):
+@dataclass(frozen=True, kw_only=True)
+class Epoch:
+    """What holds for one epoch. An objective adds its own values in a subclass."""
+
+    number: int
+    batches: list[Batch]
+    loss_scale: float = 1.0
+    """How many times larger than cross-entropy's the gradient is."""
+
+
+EpochType = TypeVar("EpochType", bound=Epoch)
+
+
+class Objective(ABC, Generic[EpochType]):
     name: str
-
-    @property
-    @abstractmethod
-    def epochs(self) -> int: ...
+    epochs: int
+    optimiser: OptimiserPlan
 
     @abstractmethod
-    def batches(self, epoch: int, generator: torch.Generator) -> list[Batch]:
-        """Start an epoch. The same in every process."""
+    def begin_epoch(self, number: int, generator: torch.Generator) -> EpochType:
+        """Changes nothing, and gives the same in every process."""
 
     @abstractmethod
-    def loss(self, network: nn.Module, batch: Batch) -> Loss:
+    def loss(self, network: nn.Module, batch: Batch, epoch: EpochType) -> Loss:
         """Must not wait for the device."""
 
-    @abstractmethod
-    def logit_shift(self) -> Tensor:
-        """What to add to the network's logits when predicting."""
-
-    def loss_scale(self, epoch: int) -> float:
-        """How many times larger than cross-entropy's the gradient is."""
-        return 1.0
-
-    def end_epoch(self, epoch: int, network: nn.Module) -> dict[str, float]:
+    def end_epoch(self, network: nn.Module, epoch: EpochType) -> dict[str, float]:
         """Work between epochs, and figures for the log."""
         return {}
+
+    def logit_shift(self) -> Tensor:
+        """What to add to the network's logits when predicting."""
+        return torch.zeros(())
 
     def state(self) -> dict[str, Tensor]:
         """All that it carries from one epoch to the next. Resuming writes into these tensors."""

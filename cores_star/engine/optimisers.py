@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cores_star.settings.config import OptimiserConfig
+from cores_star.settings.plan import OptimiserPlan
 
 # Keller Jordan's coefficients for the Newton-Schulz iteration.
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -48,10 +48,9 @@ class Muon(torch.optim.Optimizer):
                 parameter.sub_(update, alpha=group["lr"])
 
 
-def build_optimiser(network: nn.Module, config: OptimiserConfig) -> torch.optim.Optimizer:
+def build_optimiser(network: nn.Module, config: OptimiserPlan) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    rate, decay = config.learning_rate, config.weight_decay or 0.0
-    assert rate is not None
+    rate, decay = config.learning_rate, config.weight_decay
     if config.kind == "sgd":
         return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)
     if config.kind == "adamw":

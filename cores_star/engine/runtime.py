@@ -1,15 +1,15 @@
 """The processes, device, threads and precision of a run, through Accelerate."""
 
-import ctypes
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import (
     DistributedDataParallelKwargs,
     GradientAccumulationPlugin,
@@ -20,8 +20,8 @@ from accelerate.utils import (
 from joblib import cpu_count
 from torch import Tensor, nn
 
-from cores_star.console import warn
-from cores_star.errors import CoresStarError
+from cores_star.common.console import warn
+from cores_star.common.errors import CoresStarError
 from cores_star.settings.config import BUILT_IN_MODELS, Config
 
 Result = TypeVar("Result")
@@ -45,8 +45,6 @@ class Runtime:
         on_cpu = not has_gpu()
         precision = choose_precision(config)
         launched = _check_launch(on_cpu)
-        if AcceleratorState._shared_state:
-            AcceleratorState._reset_state()  # Accelerate allows one precision per process otherwise
         self.accelerator = Accelerator(
             cpu=on_cpu,
             mixed_precision=precision,
@@ -66,7 +64,6 @@ class Runtime:
             raise _unconnected(launched)
         torch.set_num_threads(config.threads or _default_threads())
         if on_cpu:
-            _keep_freed_memory()
             _warn_about_cpu_settings(precision, config.sync_batchnorm and self.world_size > 1)
         else:
             torch.backends.cudnn.benchmark = True
@@ -103,6 +100,28 @@ class Runtime:
         return result
 
 
+@contextmanager
+def open_runtime(config: Config) -> Iterator[Runtime]:
+    """A runtime of the run's own. On leaving, the caller has its Accelerate state, threads and random state back."""
+    states = [kind._shared_state for kind in (PartialState, AcceleratorState, GradientState)]
+    saved, environment = [dict(state) for state in states], dict(os.environ)
+    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    for state in states[1:]:  # Accelerate allows one precision per process otherwise
+        state.clear()
+    try:
+        runtime = Runtime(config)
+        with torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else []):
+            yield runtime
+    finally:
+        for state, content in zip(states, saved, strict=True):
+            state.clear()
+            state.update(content)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = benchmark
+
+
 def _check_launch(on_cpu: bool) -> int:
     """The number of processes that the launcher started."""
     launched = int(os.environ.get("WORLD_SIZE") or 1)
@@ -130,15 +149,6 @@ def _default_threads() -> int:
     if requested.isdigit() and int(requested) > (1 if is_launched() else 0):
         return int(requested)
     return max(1, cpu_count(only_physical_cores=True) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel after every step, and faults them in again in the next."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 2**25)
-        libc.mallopt(trim_threshold, 2**29)
 
 
 def _warn_about_cpu_settings(precision: str, sync_batchnorm: bool) -> None:

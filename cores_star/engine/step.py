@@ -1,18 +1,19 @@
 """One optimiser step over a global batch, without waiting for the device."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
-from cores_star.engine.objective import Batch, Objective
+from cores_star.engine.objective import Batch, Loss
 from cores_star.engine.runtime import Runtime
 
 
 def train_step(
     network: nn.Module,
     optimiser: torch.optim.Optimizer,
-    objective: Objective,
+    loss_of: Callable[[nn.Module, Batch], Loss],
     batch: Batch,
     runtime: Runtime,
     accumulation: int = 1,
@@ -27,7 +28,7 @@ def train_step(
             rows.shard(part * runtime.world_size + runtime.rank, accumulation * runtime.world_size) for rows in batch
         )
         with accelerator.no_sync(network) if part < accumulation - 1 else nullcontext():
-            losses.append(objective.loss(network, shard))
+            losses.append(loss_of(network, shard))
             # Gradients are averaged over the processes, and their sum is wanted.
             accelerator.backward(losses[-1].value * runtime.world_size)
 

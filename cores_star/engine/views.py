@@ -1,7 +1,8 @@
 """Network inputs by sample index: augmented pixels, or a frozen backbone's cached features."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -70,19 +71,26 @@ class PixelViews:
 class FeatureViews:
     """The unchanged image serves as the weak view. A strong view is stored as the shift that it gives the features.
 
-    `shifts` is [owners, views, size]. An image that is not among the `owners` borrows another's shift at random.
+    `embed_strong` is called when the first strong view is needed. It gives shifts, [owners, views, size], and their
+    owners' rows. Any other image borrows a shift at random.
     """
 
     evaluation_batch = 8192
 
     def __init__(
-        self, features: Tensor, device: torch.device, shifts: Tensor | None = None, owners: Sequence[int] = ()
+        self, features: Tensor, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]]
     ) -> None:
         self.device = device
         self.features = _resident(features, device)
-        self.shifts = None if shifts is None else _resident(shifts, device)
-        self.own_shift = torch.full((len(features),), -1)
-        self.own_shift[list(owners)] = torch.arange(len(owners))
+
+        @cache
+        def shifts() -> tuple[Tensor, Tensor]:
+            values, owners = embed_strong()
+            own = torch.full((len(features),), -1)
+            own[owners] = torch.arange(len(owners))
+            return _resident(values, device), own
+
+        self._shifts = shifts
 
     def __len__(self) -> int:
         return len(self.features)
@@ -94,8 +102,8 @@ class FeatureViews:
         return self.plain(rows.index)
 
     def strong(self, rows: Rows) -> Tensor:
-        assert self.shifts is not None
-        owners, views = self.shifts.shape[:2]
-        own, borrowed = self.own_shift[rows.index], (rows.draws[:, 1] * owners).long()
+        shifts, own_shift = self._shifts()
+        owners, views = shifts.shape[:2]
+        own, borrowed = own_shift[rows.index], (rows.draws[:, 1] * owners).long()
         chosen = own.where(own >= 0, borrowed) * views + (rows.draws[:, 0] * views).long()
-        return self.plain(rows.index) + _gather(self.shifts.flatten(0, 1), chosen, self.device)
+        return self.plain(rows.index) + _gather(shifts.flatten(0, 1), chosen, self.device)

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cores_star.errors import CoresStarError, brief
+from cores_star.common.errors import CoresStarError, brief
 
 _IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 # Entries of a stored description that could make a library fetch code or open other files.
@@ -112,10 +112,8 @@ def _load_timm(source: str, options: dict[str, Any], input_size: int) -> Backbon
 
 def _load_transformers(name: str) -> Backbone:
     import torch
-    from transformers import AutoConfig, AutoModel, logging
+    from transformers import AutoConfig, AutoModel
 
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     config = getattr(config, "vision_config", config)  # the image half of CLIP and its kin
     model = AutoModel.from_pretrained(name, config=config, trust_remote_code=False, dtype=torch.float32)

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cores_star.common.errors import CoresStarError, brief
+from cores_star.common.seeds import derive_seed
 from cores_star.data.dataset import TrainingData
-from cores_star.errors import CoresStarError, brief
 from cores_star.models.backbones import load_backbone
 from cores_star.models.classifier import Classifier, ModelSpec, Preprocess
 from cores_star.models.fastnet import Whitening
-from cores_star.seeds import derive_seed
 from cores_star.settings.config import Config
 
 _SAMPLE_BYTES = 2**23

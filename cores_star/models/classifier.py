@@ -10,12 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cores_star.errors import CoresStarError, reading
+from cores_star.common.errors import CoresStarError, reading
 from cores_star.models.backbones import rebuild_backbone
 from cores_star.models.fastnet import FastNet
 from cores_star.models.resnet import cifar_resnet
 from cores_star.settings.config import CUSTOM_MODEL
-from cores_star.tensor_files import read_tensors, write_tensors
+from cores_star.store.tensor_files import read_tensors, write_tensors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,10 @@ class ModelSpec:
     input_size: int | None = None
     features: int = 0
     frozen: bool = False
+
+    @property
+    def seen_size(self) -> list[int]:
+        return [self.input_size] * 2 if self.input_size else self.image_shape[1:]
 
 
 class Preprocess(nn.Module):
@@ -126,7 +130,7 @@ def load_model(path: str | Path, network: nn.Module | None = None) -> Classifier
     path = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
     remedy = "Pass the folder of a finished run, or its model.safetensors."
     tensors, header = read_tensors(path, "model", remedy)
-    with reading(path, "model file", remedy):
+    with reading(path, "model file", remedy), torch.random.fork_rng([]):  # building draws weights, only to drop them
         spec = ModelSpec(**header)
         if spec.architecture != CUSTOM_MODEL:
             network = rebuild_backbone(spec.backbone) if spec.backbone else None

@@ -18,6 +18,8 @@ class Outcome:
     scores: np.ndarray
     suggested: np.ndarray
     history: list[dict[str, Any]]
+    score_meaning: str
+    sieved: bool
 
     @cached_property
     def labelled(self) -> np.ndarray:

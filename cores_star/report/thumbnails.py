@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from cores_star.data.decoding import in_parallel, open_upright
 from cores_star.data.listing import locate
+from cores_star.data.reading.decoding import in_parallel, open_upright
 from cores_star.report.outcome import Outcome
 
 _SIDE = 128

@@ -1,14 +1,14 @@
-"""Every setting, with its help text and its valid range. The defaults are the `fast` preset's."""
+"""The request: every setting, with its help text and its valid range. The defaults are the `fast` preset's."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import InitVar, dataclass, field
+from itertools import takewhile
+from typing import Annotated, Any, Literal, Self
 
 from tyro.conf import Suppress
 
-from cores_star.errors import CoresStarError
+from cores_star.common.errors import CoresStarError
 
 Preset = Literal["paper", "full", "fast", "pretrained"]
-Method = Literal["star", "cores", "clean-only", "ce", "ce-adjusted"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
 BUILT_IN_MODELS = ("fastnet", "resnet18", "resnet34")
 CUSTOM_MODEL = "custom"
@@ -20,7 +20,27 @@ def _within(flag: str, value: float | None, low: float, high: float, *, below: b
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataConfig:
+class Section:
+    """Remembers which fields were spelt out: those override a preset even where they equal a default."""
+
+    given: InitVar[Annotated[frozenset[str], Suppress]] = frozenset()
+
+    def __new__(cls, **values: Any) -> Self:
+        section = super().__new__(cls)
+        # dataclasses.replace passes its changes first, then `given` and the fields that it copies.
+        spelt = frozenset(takewhile("given".__ne__, values))
+        object.__setattr__(section, "given", spelt | values.get("given", frozenset()))
+        return section
+
+    def __post_init__(self, given: frozenset[str]) -> None:
+        self._check()
+
+    def _check(self) -> None:
+        pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig(Section):
     """Which images and labels to train on."""
 
     name: Annotated[Literal["digits", "cifar10", "cifar100", "images", "arrays"], Suppress] = "images"
@@ -45,7 +65,7 @@ class DataConfig:
     skip_unreadable: bool = False
     """Leave out missing and unreadable images instead of stopping."""
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("data.limit", self.limit, 2, 10**9)
         _within("data.validation", self.validation, 0, 0.5)
         _within("data.image_size", self.image_size, 8, 1024)
@@ -53,7 +73,7 @@ class DataConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NoiseConfig:
+class NoiseConfig(Section):
     """Synthetic label noise, for experiments."""
 
     kind: NoiseKind = "none"
@@ -61,12 +81,12 @@ class NoiseConfig:
     rate: float = 0.4
     """The share of labels that become wrong."""
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("noise.rate", self.rate, 0, 1, below=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelConfig:
+class ModelConfig(Section):
     """The network."""
 
     name: str = "fastnet"
@@ -80,7 +100,7 @@ class ModelConfig:
     mirror: bool = True
     """Predict from each image and its mirror image, unless flips are off or the backbone is frozen."""
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("model.width", self.width, 4, 1024)
         _within("model.input_size", self.input_size, 16, 1024)
         if self.frozen and not self.from_hub:
@@ -95,7 +115,7 @@ class ModelConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AugmentConfig:
+class AugmentConfig(Section):
     """The weak and strong views."""
 
     policy: Literal["autoaugment", "randaugment"] = "randaugment"
@@ -111,7 +131,7 @@ class AugmentConfig:
     cached_images: int = 1000
     """How many images get those views. The others borrow the change that a view makes to the features."""
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("augment.padding", self.padding, 0, 0.5)
         _within("augment.cutout", self.cutout, 0, 1, below=True)
         _within("augment.cached_views", self.cached_views, 1, 32)
@@ -119,7 +139,7 @@ class AugmentConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OptimiserConfig:
+class OptimiserConfig(Section):
     """A stage's optimiser and schedule."""
 
     kind: Literal["sgd", "adamw", "muon"] = "muon"
@@ -146,11 +166,11 @@ class OptimiserConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SieveConfig:
+class SieveConfig(Section):
     """Stage one. Its batch size and optimiser also serve ce and ce-adjusted."""
 
-    rule: Literal["paper", "adaptive"] = "adaptive"
-    """paper: keep a label whose loss is below the mean over classes. adaptive: keep one that is probably right."""
+    rule: str = "adaptive"
+    """A name in methods.registry.RULES."""
     epochs: int | None = None
     """None: from the preset and the number of images."""
     batch_size: int | None = None
@@ -171,7 +191,7 @@ class SieveConfig:
     """Share of the stage at which the split is taken."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("sieve.epochs", self.epochs, 1, 10**6)
         _within("sieve.batch_size", self.batch_size, 2, 10**6)
         _within("sieve.beta", self.beta, 0, 10**4)
@@ -184,7 +204,7 @@ class SieveConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConsistencyConfig:
+class ConsistencyConfig(Section):
     """Stage two."""
 
     epochs: int | None = None
@@ -201,7 +221,7 @@ class ConsistencyConfig:
     """How often the adaptive rule judges every label again. The last time gives the final verdict."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("consistency.epochs", self.epochs, 1, 10**6)
         _within("consistency.batch_size", self.batch_size, 2, 10**6)
         _within("consistency.weight", self.weight, 0, 1000)
@@ -210,15 +230,14 @@ class ConsistencyConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(Section):
     """All that decides a run's result."""
 
     preset: Preset | None = None
     """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. pretrained: a
     frozen hub backbone. None: full on a GPU, fast on a CPU."""
-    method: Method = "star"
-    """star: both stages. cores: stage one alone. clean-only: stage two without consistency. ce: cross-entropy.
-    ce-adjusted: the same, with the log label frequencies subtracted when predicting."""
+    method: str = "star"
+    """A name in methods.registry.METHODS."""
     seed: int = 0
     """Seed of the weights, the order and the augmentation."""
     split: str | None = None
@@ -240,15 +259,11 @@ class Config:
     sieve: SieveConfig = field(default_factory=SieveConfig)
     consistency: ConsistencyConfig = field(default_factory=ConsistencyConfig)
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         _within("seed", self.seed, 0, 2**63, below=True)
         _within("accumulation", self.accumulation, 1, 1024)
         _within("threads", self.threads, 1, 1024)
 
     @property
-    def has_stage_two(self) -> bool:
-        return self.method in ("star", "clean-only")
-
-    @property
-    def is_baseline(self) -> bool:
-        return self.method in ("ce", "ce-adjusted")
+    def data_seed(self) -> int:
+        return self.seed if self.data.seed is None else self.data.seed

@@ -8,8 +8,9 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from cores_star.errors import CoresStarError
+from cores_star.common.errors import CoresStarError
 from cores_star.settings.config import Config
+from cores_star.settings.plan import Plan
 
 Settings = dict[str, Any]
 
@@ -25,9 +26,19 @@ def settings_of(config: Config) -> Settings:
     return flatten(dataclasses.asdict(config))
 
 
-def changed_settings(config: Config) -> Settings:
-    defaults = settings_of(Config())
-    return {name: value for name, value in settings_of(config).items() if value != defaults[name]}
+def given_settings(section: Any, prefix: str = "") -> Settings:
+    """Those that were spelt out when a `Config` and its sections were made."""
+    given: Settings = {}
+    for name, value in vars(section).items():
+        if dataclasses.is_dataclass(value):
+            given |= given_settings(value, f"{prefix}{name}.")
+        elif name in section.given:
+            given[prefix + name] = value
+    return given
+
+
+def build_plan(settings: Mapping[str, Any]) -> Plan:
+    return _build(Plan, "", settings)
 
 
 def build_config(settings: Mapping[str, Any]) -> Config:

@@ -3,7 +3,8 @@
 import math
 
 from cores_star.settings.config import CUSTOM_MODEL, Config, ModelConfig, Preset
-from cores_star.settings.flat import Settings, build_config, flatten, settings_of
+from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
+from cores_star.settings.plan import Plan
 
 _SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 _AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
@@ -83,17 +84,14 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     return settings | (_RESNET if model.name != "fastnet" else {})
 
 
-def fit_to_data(config: Config, images: int, classes: int) -> Config:
+def fit_to_data(config: Config, images: int, rule_defaults: Settings) -> Plan:
     """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
-    assert config.preset is not None
     stretch = min(max(math.sqrt(50_000 / images), 1), 2)
-    first, second = _EPOCHS[config.preset]
+    first, second = _EPOCHS[config.preset or "fast"]
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
-    derived = {
+    derived = rule_defaults | {
         "sieve.epochs": round(first * stretch),
         "sieve.batch_size": batch_size,
-        "sieve.beta": _default_beta(config, classes),
-        "sieve.start": 0.31 if config.sieve.rule == "paper" else 0.15,
         "consistency.epochs": round(second * stretch),
         "consistency.batch_size": round(batch_size * 0.75),
     }
@@ -105,24 +103,4 @@ def fit_to_data(config: Config, images: int, classes: int) -> Config:
         derived[f"{stage}.optimiser.weight_decay"] = round(decay, 3)
         factor = min(math.sqrt(batch_size / _BATCH_SIZE), most)
         derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind], 5)
-    return build_config(settings | {name: value for name, value in derived.items() if settings[name] is None})
-
-
-def _default_beta(config: Config, classes: int) -> float:
-    if config.sieve.rule == "paper":
-        # The regulariser floors a class where its probability is below beta / K: 2 for 10 classes, 10 for 100.
-        beta = min(classes / 5, max(2.0, classes / 10))
-        # fast reaches full strength after one epoch, when more than the authors' 2 collapses a whole network.
-        return min(beta, 2.0) if config.preset == "fast" and not config.model.frozen else beta
-    # Below 1 the loss stays convex in the logits, which keeps the probabilities graded.
-    return 0.9
-
-
-def baseline_epochs(config: Config) -> int:
-    """Epochs of cross-entropy that cost as much as both stages. The paper's baseline runs as long as its stage one."""
-    assert config.sieve.epochs is not None and config.consistency.epochs is not None
-    if config.preset == "paper":
-        return config.sieve.epochs
-    # A review or a warm start is a forward pass over all images, a third of an epoch's work.
-    passes = min(config.consistency.reviews, config.consistency.epochs) + config.consistency.warm_start
-    return config.sieve.epochs + config.consistency.epochs + round(passes / 3) * (config.sieve.rule == "adaptive")
+    return build_plan(settings | {name: value for name, value in derived.items() if settings[name] is None})

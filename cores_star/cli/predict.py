@@ -1,0 +1,39 @@
+"""`cores-star predict`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from cores_star.common.errors import CoresStarError
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Label images with a trained model."""
+
+    run: Positional[Path]
+    """A run's folder, or its model.safetensors."""
+    images: Positional[Path]
+    """An image, a folder of images, or a table of paths."""
+    out: Path = Path("predictions.csv")
+    """The CSV file to write."""
+    path_column: str | None = None
+    """The table's column of paths. None: recognised by its name."""
+    skip_unreadable: bool = False
+    """Leave out missing and unreadable images instead of stopping."""
+    overwrite: bool = False
+    """Replace --out even if it is not a file of predictions."""
+
+    def execute(self) -> None:
+        if self.out.is_dir():
+            raise CoresStarError(f"{self.out} is a folder. --out takes the name of a CSV file.")
+        if self.out.is_file() and self.out.stat().st_size and not self.overwrite:
+            with self.out.open("rb") as file:
+                if b"id,predicted_label," not in file.read(32):
+                    raise CoresStarError(
+                        f"{self.out} exists and holds no predictions. Choose another --out, or add --overwrite."
+                    )
+        from cores_star.run.predict import predict_files
+
+        predict_files(self.run, self.images, self.out, self.path_column, self.skip_unreadable)

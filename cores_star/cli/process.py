@@ -1,0 +1,26 @@
+"""Settings of the whole process, which only a command line may change."""
+
+import ctypes
+import os
+import platform
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+
+def tune_process() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # glibc hands large blocks back to the kernel after every step, and faults them in again in the next.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**29)
+
+
+def stop_with_launcher() -> None:
+    """`accelerate launch` does not pass SIGTERM on, and would leave its worker running unseen."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

@@ -1,0 +1,1 @@
+"""Errors, console, seeds and safe writing."""

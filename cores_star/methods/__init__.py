@@ -1,0 +1,1 @@
+"""What is trained, and how labels are judged. Nothing here sees true labels or held-out images."""

@@ -1,0 +1,40 @@
+"""Training on every given label, and the two cross-entropy baselines."""
+
+import torch
+from torch import Tensor, nn
+
+from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.methods.base import LabelledObjective, Session, Verdict
+from cores_star.methods.cores.losses import cross_entropy
+
+
+class Supervised(LabelledObjective[Epoch]):
+    """Override `sample_losses` for another loss."""
+
+    name = "supervised"
+
+    def sample_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(logits, labels)
+
+    def begin_epoch(self, number: int, generator: torch.Generator) -> Epoch:
+        return Epoch(number=number, batches=self.shuffled_batches(generator))
+
+    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
+        (rows,) = batch
+        index, shares = self.on_device(rows)
+        return Loss((self.sample_losses(network(self.views.weak(rows)).float(), self.labels[index]) * shares).sum(), {})
+
+
+class _Adjusted(Supervised):
+    def logit_shift(self) -> Tensor:
+        return -self.session.log_frequencies()
+
+
+def ce(session: Session) -> Verdict:
+    session.fit(Supervised(session))
+    return session.judge()
+
+
+def ce_adjusted(session: Session) -> Verdict:
+    session.fit(_Adjusted(session))
+    return session.judge()

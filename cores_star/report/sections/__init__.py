@@ -1,0 +1,1 @@
+"""The parts of the report, one a file. page.SECTIONS lists them."""

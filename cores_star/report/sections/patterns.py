@@ -1,0 +1,28 @@
+"""Which classes the flags fall on, and which they point to."""
+
+from collections import Counter
+
+from cores_star.report.outcome import Outcome
+from cores_star.report.templates import fill
+
+_HTML = """<section id="patterns">
+<div><h2>Flagged share per class</h2><div class="scroll"><table id="per-class">
+  <thead><tr><th>Given label<th>Images<th>Kept<th>Flagged<th><tbody>
+  {% for label, count in images.items() %}{% set share = "%.1f%%" % (100 * flagged[label] / count) %}
+  <tr><td>{{ names[label] }}<td>{{ count }}<td>{{ count - flagged[label] }}<td>{{ share }}
+  <td><div class="bar" style="width: {{ share }}"></div>{% endfor %}
+</table></div></div>
+<div><h2>Commonest confusions</h2><div class="scroll"><table id="confusions">
+  <thead><tr><th>Given label<th>Suggested label<th>Images<tbody>
+  {% for (given, suggested), count in pairs %}<tr><td>{{ names[given] }}<td>{{ names[suggested] }}<td>{{ count }}
+  {% endfor %}
+</table></div></div>
+</section>"""
+
+
+def render(outcome: Outcome) -> str:
+    labels = outcome.data.labels
+    images, flagged = Counter(labels[outcome.labelled].tolist()), Counter(labels[outcome.flagged].tolist())
+    pairs = Counter(zip(labels[outcome.flagged].tolist(), outcome.suggested[outcome.flagged].tolist(), strict=True))
+    by_share = dict(sorted(images.items(), key=lambda item: -flagged[item[0]] / item[1]))
+    return fill(_HTML, names=outcome.data.class_names, images=by_share, flagged=flagged, pairs=pairs.most_common(30))

@@ -1,0 +1,107 @@
+"""What a finished run leaves: model, label issues, report, metrics and the closing summary."""
+
+import json
+from typing import Any
+
+import numpy as np
+import torch
+
+from cores_star.common.console import duration, say
+from cores_star.common.errors import listed
+from cores_star.common.files import write_bytes
+from cores_star.data.dataset import TrainingData
+from cores_star.engine.checkpoints import History
+from cores_star.methods.base import Session, Verdict
+from cores_star.methods.registry import METHODS
+from cores_star.models.classifier import Classifier, save_model
+from cores_star.report.outcome import Outcome
+from cores_star.report.page import write_report
+from cores_star.run.scoring import class_counts, detection
+from cores_star.store.cells import write_csv
+from cores_star.store.run_folder import RunFolder
+
+METRICS_FORMAT_VERSION = 1
+_CLASSES_SHOWN = 12
+
+
+def outcome_of(verdict: Verdict, session: Session, data: TrainingData, history: History) -> Outcome:
+    """A kept label is its own suggestion; elsewhere it is the likeliest other class."""
+    logits = session.predictions() if verdict.logits is None else verdict.logits.cpu()
+    others = logits.masked_fill(session.labels[:, None] == torch.arange(data.classes), -torch.inf)
+    return Outcome(
+        config=session.plan,
+        data=data,
+        clean=verdict.clean.numpy(),
+        scores=verdict.scores.numpy(),
+        suggested=torch.where(verdict.clean, session.labels, others.argmax(1)).numpy(),
+        history=history,
+        score_meaning=session.rule.score_meaning,
+        sieved=METHODS[session.plan.method].stages > 0,
+    )
+
+
+def write_outputs(
+    folder: RunFolder, outcome: Outcome, classifier: Classifier, world_size: int, seconds: float
+) -> dict[str, Any]:
+    metrics = _metrics(outcome) | {"world_size": world_size, "seconds": seconds}
+    save_model(folder.model, classifier)
+    _write_label_issues(folder, outcome)
+    write_report(folder.report, outcome, metrics)
+    write_bytes(folder.metrics, json.dumps(metrics, indent=2).encode() + b"\n")
+    say(_summary(folder, outcome, metrics))
+    return metrics
+
+
+def _metrics(outcome: Outcome) -> dict[str, Any]:
+    data = outcome.data
+    stages: dict[str, dict[str, Any]] = {}
+    for record in outcome.history:
+        seconds = stages.get(record["stage"], {}).get("seconds", 0) + record["seconds"]
+        last = {name: value for name, value in record.items() if name not in ("stage", "epoch")}
+        stages[record["stage"]] = last | {"epochs": record["epoch"] + 1, "seconds": seconds}
+    metrics: dict[str, Any] = {"format_version": METRICS_FORMAT_VERSION, "test_accuracy": None}
+    if data.held_out:
+        metrics[f"{data.held_out.name}_accuracy"] = outcome.history[-1]["accuracy"]
+    metrics["flagged_share"] = float(outcome.flagged[outcome.labelled].mean())
+    if data.true_labels is not None:
+        metrics["noise_rate"] = float((data.labels != data.true_labels)[outcome.labelled].mean())
+        metrics["detection"] = detection(data, outcome.clean)
+    counts = zip(data.class_names, class_counts(data).tolist(), class_counts(data, outcome.clean).tolist(), strict=True)
+    return metrics | {"stages": stages, "classes": {name: {"images": n, "kept": kept} for name, n, kept in counts}}
+
+
+def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
+    data, flagged = outcome.data, outcome.flagged
+    names = [*data.class_names, ""]  # the unlabelled -1 reads the last entry
+    rows = (
+        (
+            data.ids[row],
+            names[data.labels[row]],
+            names[outcome.suggested[row]],
+            np.format_float_positional(outcome.scores[row], precision=6, trim="0"),
+            "true" if flagged[row] else "false",
+        )
+        for row in outcome.ranking
+    )
+    write_csv(folder.label_issues, ("id", "given_label", "suggested_label", "score", "flagged"), rows)
+
+
+def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
+    lines = {"Flagged as wrong": f"{int(outcome.flagged.sum()):,} labels ({metrics['flagged_share']:.1%})"}
+    if not outcome.sieved:
+        lines["Flagged as wrong"] += "; without a sieve the noise is learnt, so use --method star to find them"
+    if metrics["test_accuracy"] is not None:
+        lines["Test accuracy"] = f"{metrics['test_accuracy']:.2%}"
+    if "validation_accuracy" in metrics:
+        lines["Validation accuracy"] = f"{metrics['validation_accuracy']:.2%}, against labels that are noisy too"
+    if metrics.get("noise_rate"):
+        lines["Wrong labels found"] = "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(
+            **metrics["detection"]
+        )
+    by_share = sorted(metrics["classes"].items(), key=lambda item: item[1]["kept"] / max(item[1]["images"], 1))
+    lines["Kept per class"] = listed([f"{name}: {n['kept']}/{n['images']}" for name, n in by_share], _CLASSES_SHOWN)
+    lines["Files"] = ", ".join(path.name for path in folder.outputs())
+    lines["Review the labels"] = str(folder.report)
+    lines["See the curves"] = f"tensorboard --logdir {folder.path}"
+    body = "\n".join(f"  {name:<21}{value}" for name, value in lines.items())
+    return f"\nFinished {folder.path} in {duration(metrics['seconds'])}\n{body}"

@@ -1,0 +1,139 @@
+"""Combine the sources of settings. Later wins: preset, recipe, split, config file, resumed run, flags."""
+
+import os
+from pathlib import Path
+
+from cores_star.common.errors import CoresStarError, listed, look_up
+from cores_star.methods.registry import METHODS, RULES
+from cores_star.settings.config import Config, Preset
+from cores_star.settings.flat import Settings, build_config, check_settings, settings_of
+from cores_star.settings.plan import Plan
+from cores_star.settings.presets import fit_to_data, preset_settings
+from cores_star.store.config_file import read_config
+from cores_star.store.run_folder import RunFolder
+
+_PATHS = ("data.root", "data.test", "data.labels", "split")
+# These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
+_FREE_ON_RESUME = (*_PATHS, "threads", "compile")
+
+
+def resolve_run(recipe: Settings, flags: Settings, config_file: Path | None, out: Path | None, resume: bool) -> Config:
+    if out is not None:
+        RunFolder(out).check_free(resume)
+    elif resume:
+        raise CoresStarError("--resume needs --out with the folder of the run to continue.")
+    resumed_config = RunFolder(out).config if out and RunFolder(out).config.exists() else None
+    flags = _with_launcher_choices(flags)
+    check_settings(flags)
+    from_file = read_config(config_file)[0] if config_file else {}
+    resumed = read_config(resumed_config)[0] if resumed_config else {}
+    split = None if resumed else (from_file | flags).get("split")
+    inherited = (_split_settings(Path(split)) if split else {}) | resumed | from_file
+    _check_same_data_set(recipe, inherited, split or config_file or resumed_config)
+    if flags.get("preset") and inherited.get("preset") not in (None, flags["preset"]) and not resumed:
+        inherited = {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
+
+    chosen = recipe | inherited | flags
+    if not chosen.get("preset"):
+        _resolved(chosen, "fast", flags)  # finds mistakes before torch is imported to look for a GPU
+    return _resolved(chosen, chosen.get("preset") or _default_preset(), flags)
+
+
+def _default_preset() -> Preset:
+    from cores_star.engine.runtime import has_gpu
+
+    return "full" if has_gpu() else "fast"
+
+
+def _resolved(chosen: Settings, preset: Preset, flags: Settings) -> Config:
+    settings = settings_of(build_config(preset_settings(preset, chosen) | chosen | {"preset": preset}))
+    settings["noise.kind"] = _noise_kind(settings, flags)
+    if settings["data.seed"] is None:
+        settings["data.seed"] = settings["seed"]
+    for name in _PATHS:
+        if settings[name] is not None:
+            settings[name] = str(Path(settings[name]).expanduser().absolute())
+    if Path(settings["model.name"]).is_dir() and build_config(settings).model.from_hub:
+        settings["model.name"] = str(Path(settings["model.name"]).absolute())
+    config = build_config(settings)
+    _check_combination(config)
+    return config
+
+
+def make_plan(config: Config, images: int, classes: int) -> Plan:
+    """`images` counts the labelled ones."""
+    from cores_star.engine.runtime import choose_precision
+
+    defaults = RULES[config.sieve.rule].load().defaults(config, classes)
+    return fit_to_data(config, images, defaults | {"mixed_precision": choose_precision(config)})
+
+
+def check_unchanged(config: Config, saved_config: Path) -> None:
+    saved, now = read_config(saved_config)[0], settings_of(config)
+    changes = [
+        f"--{name} was {value}, now {now[name]}"
+        for name, value in saved.items()
+        if name not in _FREE_ON_RESUME and now[name] != value
+    ]
+    if changes:
+        raise CoresStarError(
+            f"Cannot resume {saved_config.parent} with other settings: {listed(changes, separator='; ')}. "
+            "Leave those flags out, or start a new run with another --out."
+        )
+
+
+def _with_launcher_choices(flags: Settings) -> Settings:
+    """`accelerate launch` passes its flags on through the environment, its defaults included."""
+    launcher: Settings = {}
+    if (precision := os.environ.get("ACCELERATE_MIXED_PRECISION", "no")) != "no":
+        launcher["mixed_precision"] = precision
+    if (steps := os.environ.get("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "")).isdigit() and int(steps) > 1:
+        launcher["accumulation"] = int(steps)
+    return launcher | flags
+
+
+def _split_settings(path: Path) -> Settings:
+    from cores_star.store.split import is_authors_split, load_split  # NumPy would slow down --help
+
+    if is_authors_split(path):
+        return {}
+    settings = dict(load_split(path).settings)
+    if settings.get("method") == "cores":
+        settings["method"] = "star"
+    return settings
+
+
+def _check_same_data_set(recipe: Settings, inherited: Settings, source: object) -> None:
+    wanted = recipe.get("data.name", Config().data.name)
+    found = inherited.get("data.name", wanted)
+    if found != wanted:
+        remedy = "cores_star.train" if found == "arrays" else f"the {found}_star recipe"
+        raise CoresStarError(f"{source} was made from other data: {found}, not {wanted}. Use it with {remedy}.")
+
+
+def _noise_kind(settings: Settings, flags: Settings) -> str:
+    if settings["data.labels"]:
+        if flags.get("noise.kind", "none") != "none":
+            raise CoresStarError("--data.labels turns synthetic noise off. Drop it or --noise.kind.")
+        return "none"
+    if settings["noise.kind"] == "none" and flags.get("noise.rate") and "noise.kind" not in flags:
+        raise CoresStarError("--noise.rate has no effect without noise. Add --noise.kind, such as symmetric.")
+    return settings["noise.kind"]
+
+
+def _check_combination(config: Config) -> None:
+    data = config.data
+    method = look_up(METHODS, config.method, "--method")
+    look_up(RULES, config.sieve.rule, "--sieve.rule")
+    if config.split and method.stages < 2:
+        raise CoresStarError(f"--split runs stage two, which --method {config.method} lacks. Use star or clean-only.")
+    if config.split and Path(config.split).suffix.lower() == ".npy" and not data.labels:
+        raise CoresStarError(
+            "The authors' split holds positions only. Add their *train_noisy_labels.npy as --data.labels."
+        )
+    if data.name == "images" and not data.root:
+        raise CoresStarError("Say where the images are: --data.root with a folder of class folders, or a table.")
+    if data.name != "images" and (data.test or data.validation):
+        raise CoresStarError(f"--data.test and --data.validation are for images_star, not for {data.name}. Drop them.")
+    if data.test and data.validation:
+        raise CoresStarError("--data.validation stands in for a missing test set. Drop it or --data.test.")

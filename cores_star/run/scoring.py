@@ -1,0 +1,69 @@
+"""Everything that looks at true labels or held-out images. It only reports: nothing flows back into training."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from sklearn.metrics import precision_recall_fscore_support
+
+from cores_star.data.dataset import TrainingData
+from cores_star.engine.board import Board
+from cores_star.engine.evaluation import logits_of
+from cores_star.engine.runtime import Runtime
+from cores_star.engine.views import Views
+from cores_star.methods.base import Verdict
+from cores_star.models.classifier import Classifier
+
+# Held-out images scored after an epoch that is not a stage's last.
+_CURVE_IMAGES = 2000
+_MOST_CLASS_CURVES = 200
+
+
+def precision_recall_f1(predicted: np.ndarray, actual: np.ndarray) -> dict[str, float]:
+    figures = precision_recall_fscore_support(actual, predicted, average="binary", zero_division=0)
+    return dict(zip(("precision", "recall", "f1"), map(float, figures[:3]), strict=True))
+
+
+def detection(data: TrainingData, clean: np.ndarray) -> dict[str, float] | None:
+    """With *wrong label* as the positive class."""
+    if data.true_labels is None:
+        return None
+    labelled = data.labelled
+    return precision_recall_f1(~clean[labelled], (data.labels != data.true_labels)[labelled])
+
+
+def class_counts(data: TrainingData, chosen: np.ndarray | bool = True) -> np.ndarray:
+    return np.bincount(data.labels[chosen & data.labelled], minlength=data.classes)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    data: TrainingData
+    held_out: Views | None
+    runtime: Runtime
+    board: Board
+
+    def accuracy(self, classifier: Classifier, *, quick: bool) -> dict[str, float]:
+        if self.held_out is None or self.data.held_out is None:
+            return {}
+        count = len(self.held_out)
+        index = torch.linspace(0, count - 1, min(count, _CURVE_IMAGES)).long() if quick else torch.arange(count)
+        logits = logits_of(classifier.classify, self.held_out, self.data.classes, self.runtime, index)
+        return {"accuracy": float((logits.argmax(1).cpu().numpy() == self.data.held_out.labels[index.numpy()]).mean())}
+
+    def sieve_quality(self, stage: str, verdict: Verdict, step: int) -> dict[str, float]:
+        """`clean_*` take *clean* as the positive class, as the paper's figures do."""
+        data, clean, scores = self.data, verdict.clean.numpy(), verdict.scores.numpy()
+        kept = class_counts(data, clean) / class_counts(data).clip(min=1)
+        self.board.histogram(f"{stage}_kept_by_class/all_classes", kept, step)
+        if data.classes <= _MOST_CLASS_CURVES:
+            self.board.scalars(f"{stage}_kept_by_class", dict(zip(data.class_names, kept.tolist(), strict=True)), step)
+        labelled = data.labelled
+        if data.true_labels is None:
+            self.board.histogram(f"{stage}_scores/all", scores[labelled], step)
+            return {}
+        right = data.labels == data.true_labels
+        self.board.histogram(f"{stage}_scores/truly_clean", scores[labelled & right], step)
+        self.board.histogram(f"{stage}_scores/truly_corrupted", scores[labelled & ~right], step)
+        figures = {f"clean_{name}": value for name, value in precision_recall_f1(clean, labelled & right).items()}
+        return figures | {"wrong_label_f1": precision_recall_f1(labelled & ~clean, labelled & ~right)["f1"]}

@@ -1,0 +1,36 @@
+"""The plan: a request with everything settled that it left to the preset or the data. None here means "none"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from cores_star.settings.config import Config, ConsistencyConfig, OptimiserConfig, Preset, SieveConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimiserPlan(OptimiserConfig):
+    learning_rate: float
+    weight_decay: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SievePlan(SieveConfig):
+    epochs: int
+    batch_size: int
+    beta: float
+    start: float
+    optimiser: OptimiserPlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsistencyPlan(ConsistencyConfig):
+    epochs: int
+    batch_size: int
+    optimiser: OptimiserPlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(Config):
+    preset: Preset
+    mixed_precision: Literal["no", "fp16", "bf16"]
+    sieve: SievePlan
+    consistency: ConsistencyPlan

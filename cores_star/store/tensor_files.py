@@ -1,0 +1,57 @@
+"""Safetensors files with a kind, a format version, a JSON header and a checksum. Loading one runs no code."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from cores_star.common.errors import check_format_version, reading
+from cores_star.common.files import write_bytes
+
+FORMAT_VERSIONS = {"model": 1, "checkpoint": 1, "stage-one weights": 1, "feature cache": 1}
+
+
+def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
+    checksum = hashlib.sha256(text.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        checksum.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return checksum.hexdigest()
+
+
+def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+    copies = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    text = json.dumps(header)
+    metadata = {"kind": kind, "format_version": str(FORMAT_VERSIONS[kind]), "header": text}
+    write_bytes(path, save(copies, metadata | {"sha256": digest(copies, text)}))
+
+
+def read_tensors(path: Path, kind: str, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    with reading(path, f"{kind} file", remedy), safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        if metadata.get("kind") != kind:
+            raise ValueError("cores-star did not write it as one")
+        check_format_version(path, int(metadata["format_version"]), FORMAT_VERSIONS[kind])
+        names = file.keys()
+        tensors = {name: file.get_tensor(name).clone() for name in names}
+        if digest(tensors, metadata["header"]) != metadata["sha256"]:
+            raise ValueError("its checksum does not match")
+        return tensors, json.loads(metadata["header"])
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    start = f"{prefix}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
