@@ -1,59 +1,62 @@
-"""The adaptive rule without one mechanism at a time."""
+"""The adaptive rule without one mechanism or prior at a time. Finished figures are kept, so it resumes."""
 
-import statistics
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 import tyro
 
-from benchmarks.small_cases import train_case
+from benchmarks.frozen_cases import Case, Sources
+from benchmarks.frozen_runs import Figures, ours
+from benchmarks.pretrained import mean_figures
+from cores_star.cli.process import tune_process
 from cores_star.methods.adaptive.rule import adaptive_rule
 from cores_star.methods.adaptive.tuning import TUNING
 from cores_star.methods.registry import RULES, Entry
 
 # Changes to the rule's table, or flags.
-REMOVALS: dict[str, dict[str, Any]] = {
+CHANGES: dict[str, dict[str, Any]] = {
     "nothing": {},
-    "regulariser": {"beta": 0.0},
-    "averaging": {"novelty": (1.0, 1.0), "review_novelty": 1.0},
-    "frequencies": {"frequencies": False},
-    "soft-weights": {"soft_weights": False},
-    "spared-quarter": {"spared_share": 0.0},
-    "class-means": {"equal_say_at": 1e-30},
-    "lookalikes": {"resemblance": (2, 3)},
-    "class-prior": {"imbalance": (100, 101)},
-    "cooling": {"widest_margin": 1e30},
-    "reviews": {"consistency.reviews": 0},
-    "consistency": {"method": "clean-only"},
-    "sharpening": {"sharpening_power": 1e30},
-    "label-evidence": {"label_evidence": False},
-    "borrowing": {"augment.cached_images": 10**9},
+    "no whitening": {"shrinkage": 1e4},
+    "no kernel regression": {"ridge": 1e4},
+    "no distrustful start": {"distrust": 0.0},
+    "no separation": {"separation": 0.0},
+    "free pairs": {"pair_spread": 100.0},
+    "fixed pair prior": {"trusted_images": 1e9},
+    "free class sizes": {"free_growth": 100.0},
+    "no innocence": {"innocence": 0.0},
+    "no lookalike allowance": {"lookalike_power": 0.0},
+    "allowance always": {"lookalike_share": 1e-9},
+    "no consistency": {"method": "clean-only"},
 }
+_CASES = ("clothing/random5", "grocery/alike25", "clothing@42/published", "cifar100/human/10000", "cifar100/pair/10000")
 
 
-def _cell(runs: list[dict[str, Any]]) -> str:
-    accuracy = f"{100 * statistics.mean(metrics['test_accuracy'] for metrics in runs):.1f}"
-    f1 = statistics.mean(metrics["detection"]["f1"] for metrics in runs)
-    return f"{accuracy}, {f1:.2f}" if runs[0]["noise_rate"] else accuracy
+def _cell(figures: Figures) -> str:
+    found = f"{figures['f1']:.2f}" if "f1" in figures else f"{figures['flagged']:.1%} flagged"
+    return f"{100 * figures['accuracy']:.1f}, {found}"
 
 
 def main(
-    labels: Path,
-    root: str | None = None,
-    cases: tuple[str, ...] = ("digits", "human-5000", "pair-5000", "tail-10-symmetric"),
-    without: tuple[str, ...] = tuple(REMOVALS),
+    sources: tyro.conf.OmitArgPrefixes[Sources],
+    cases: tuple[str, ...] = _CASES,
     seeds: tuple[int, ...] = (0,),
-    threads: int | None = None,
+    threads: int = 1,
+    out: Path = Path("runs/ablation"),
 ) -> None:
-    """`labels` is the folder of the label files. Each cell is the accuracy in per cent, then the wrong-label F1."""
-    print(f"| Without | {' | '.join(cases)} |\n" + "|---" * (len(cases) + 1) + "|")
-    for name in without:
-        numbers = {key: value for key, value in REMOVALS[name].items() if hasattr(TUNING, key)}
+    """Each cell is the accuracy in per cent, then the wrong-label F1."""
+    tune_process()
+    torch.set_num_threads(threads)
+    print(f"| Change | {' | '.join(cases)} |\n" + "|---" * (len(cases) + 1) + "|")
+    for name, change in CHANGES.items():
+        numbers = {key: value for key, value in change.items() if hasattr(TUNING, key)}
         RULES["ablated"] = Entry(name, adaptive_rule(replace(TUNING, **numbers)))
-        flags = {key: value for key, value in REMOVALS[name].items() if key not in numbers}
-        runs = [flags | {"sieve.rule": "ablated", "seed": seed, "threads": threads} for seed in seeds]
-        cells = [_cell([train_case(case, labels, root, chosen) for chosen in runs]) for case in cases]
+
+        def measure(case: Case, seed: int, flags: Any = {} if numbers else change) -> Figures:
+            return ours(case, flags | {"sieve.rule": "ablated", "seed": seed})
+
+        cells = [_cell(mean_figures(measure, case, seeds, sources, out / name)) for case in cases]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

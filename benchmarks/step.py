@@ -22,7 +22,7 @@ from cores_star.engine.runtime import Runtime
 from cores_star.engine.step import train_step
 from cores_star.engine.views import PixelViews
 from cores_star.methods.adaptive.rule import ADAPTIVE
-from cores_star.methods.base import Session, Verdict
+from cores_star.methods.base import Verdict
 from cores_star.models.building import build_classifier
 from cores_star.run.resolve import make_plan
 from cores_star.settings.config import Config
@@ -116,7 +116,6 @@ def main(repeats: int = 15, with_compile: bool = False) -> None:
     network = build_classifier(config, data, "sieve").network.to(runtime.device)
     views, labels = PixelViews(data.images, config.augment, runtime.device), torch.from_numpy(data.labels)
     session: Any = SimpleNamespace(plan=config, rule=ADAPTIVE, views=views, labels=labels, classes=10, runtime=runtime)
-    session.log_frequencies = partial(Session.log_frequencies, session)
     _compare(copy.deepcopy(network), ADAPTIVE.stage_one(session), runtime, repeats)
     verdict = Verdict(torch.rand(_IMAGES) > 0.4, torch.zeros(_IMAGES))
     _compare(copy.deepcopy(network), ADAPTIVE.stage_two(session, verdict, None), runtime, repeats)

@@ -22,6 +22,13 @@ def test_37_images_with_nothing_but_noisy_labels(photos):
     assert metrics["test_accuracy"] is None and "detection" not in metrics
 
 
+def test_poor_evidence_is_admitted_in_the_console_and_the_report(capsys):
+    images = np.random.default_rng(0).integers(0, 256, (200, 8, 8, 3), dtype=np.uint8)
+    run = train(images, np.arange(200) % 4, settings=QUICK | {"sieve.epochs": 1, "consistency.epochs": 1})
+    assert run.metrics["flagged_share"] < 0.02 and "evidence is poor" in capsys.readouterr().err
+    assert "evidence is poor" in (run.folder / "report.html").read_text()
+
+
 def test_two_classes():
     images, labels = coloured_images([100, 100])
     labels[::5] ^= 1
@@ -45,7 +52,7 @@ def test_labels_need_not_count_from_zero(values):
 
 def test_a_class_only_in_the_test_set_is_refused_by_name(photos, capsys):
     write_photos(Path("test"), {"red": 1, "purple": 1})
-    assert "'purple'" in refusal(capsys, "images", "--data.root", photos, "--data.test", "test")
+    assert "'purple'" in refusal(capsys, "images", *SHORT, "--data.root", photos, "--data.test", "test")
     images, labels = coloured_images([3, 3])
     with pytest.raises(CoresStarError, match="not among the classes: 7"):
         train(images, labels, test=(images[:1], [7]))

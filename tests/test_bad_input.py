@@ -27,8 +27,9 @@ from cores_star.store.split import save_split
         ("digits", ["--data.labels", "absent.pt:key"], "absent.pt does not exist"),
         ("digits", ["--data.labels", "a.pt", "--noise.kind", "pair"], "turns synthetic noise off"),
         ("digits", ["--model.frozen"], "no pretrained weights"),
+        ("digits", ["--model.fine_tune", "True"], "for a frozen backbone"),
         ("images", [], "--data.root"),
-        ("images", ["--data.root", "absent"], "does not exist"),
+        ("images", ["--data.root", "absent", "--preset", "fast"], "does not exist"),
         ("images", ["--data.root", ".", "--noise.rate", "0.2"], "--noise.kind"),
     ],
 )

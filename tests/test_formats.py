@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from cores_star import CoresStarError, load_model, load_split
 from cores_star.data.sources.digits import load_digits
 from cores_star.engine.loop import Trainer
+from cores_star.run.resolve import resolve_run
 from cores_star.store import tensor_files
 from cores_star.store.config_file import read_config
 from cores_star.store.tensor_files import prefixed
@@ -57,17 +58,29 @@ def test_a_checkpoint_resumes_with_all_that_it_holds(epochs, monkeypatch):
     monkeypatch.setattr(Trainer, "_restore", note)
     stages = metrics_of(resumed_from(name))["stages"]
     assert [stage["epochs"] for stage in stages.values()] == [3, 2]
-    stored = load_file(V1 / "checkpoints" / name)
+    # Version 1 also held its rule's working values, which today's rule derives from the network.
+    derived = [f"objective.{name}" for name in ("average", "confidence", "transition", "scale", "log_transition")]
+    stored = {name: value for name, value in load_file(V1 / "checkpoints" / name).items() if name not in derived}
     torch.testing.assert_close({name: restored[name] for name in stored}, stored, atol=0, rtol=0)
+
+
+def test_a_config_replays_with_its_own_model_and_sizes():
+    content = json.loads((V1 / "config.json").read_text()) | {"preset": "pretrained"}
+    content["data"] |= {"name": "images", "root": "photos", "image_size": 98}
+    content["model"] |= {"name": "facebook/dinov2-small", "frozen": True}
+    Path("config.json").write_text(json.dumps(content))
+    config = resolve_run({"data.name": "images"}, {}, Path("config.json"), None, False)
+    assert (config.data.image_size, config.model.input_size, config.data.fit) == (98, 98, "stretch")
+    assert (config.model.embedding, config.model.fine_tune, config.augment.cached_views) == ("fp32", False, 1)
 
 
 def test_files_from_a_later_release_ask_for_an_upgrade(monkeypatch):
     with np.load(V1 / "split.npz") as split:
-        np.savez("split.npz", **dict(split) | {"format_version": 2})
-    Path("config.json").write_text(json.dumps({"format_version": 2}))
+        np.savez("split.npz", **dict(split) | {"format_version": 3})
+    Path("config.json").write_text(json.dumps({"format_version": 3}))
     with monkeypatch.context() as patch:
-        patch.setitem(tensor_files.FORMAT_VERSIONS, "model", 2)
+        patch.setitem(tensor_files.FORMAT_VERSIONS, "model", 3)
         tensor_files.write_tensors(Path("model.safetensors"), "model", {}, {})
     for read, name in ((load_split, "split.npz"), (read_config, "config.json"), (load_model, "model.safetensors")):
-        with pytest.raises(CoresStarError, match="format version 2.*Upgrade"):
+        with pytest.raises(CoresStarError, match="format version 3.*Upgrade"):
             read(Path(name))

@@ -51,6 +51,13 @@ def test_transparency_shows_white_and_huge_images_are_refused(monkeypatch):
         check_limits(10_000, [str(number) for number in range(5001)])
 
 
+@pytest.mark.parametrize(("size", "rows"), [((40, 20), 4), ((4000, 1), 1)])
+def test_padding_keeps_the_pictures_shape(size, rows):
+    Image.new("RGB", size, "white").save("wide.png")
+    pixels = decoding.decode(Path("wide.png"), 8, 8, "pad")
+    assert sorted(pixels[0].min(1).tolist()) == [128] * (8 - rows) + [255] * rows
+
+
 def test_stray_files_are_ignored_and_loose_images_are_unlabelled():
     for name in (
         "été/deep/A.JPG",
@@ -72,13 +79,13 @@ def test_the_cache_decodes_each_file_once_and_notices_changes(photos, monkeypatc
     folder = Path(shutil.copytree(photos, "photos")).absolute()
     paths, decoded = sorted(folder.rglob("*.png")), []
     monkeypatch.setattr(image_cache, "decode", lambda path, *size: decoded.append(path) or decoding.decode(path, *size))
-    first = image_cache.decode_cached(paths, folder, 8).images
-    assert isinstance(first, np.memmap) and np.array_equal(image_cache.decode_cached(paths, folder, 8).images, first)
+    first = image_cache.decode_cached(paths, 8, "pad").images
+    assert isinstance(first, np.memmap) and np.array_equal(image_cache.decode_cached(paths, 8, "pad").images, first)
     Image.new("RGB", (20, 20), "white").save(paths[3])
-    second = image_cache.decode_cached(paths, folder, 8).images
+    second = image_cache.decode_cached(paths, 8, "pad").images
     assert len(decoded) == 38 and (second[3] == 255).all() and np.array_equal(second[4:], first[4:])
     Path(second.filename).write_bytes(b"cut short")
-    assert (image_cache.decode_cached(paths, folder, 8).images[3] == 255).all()
+    assert (image_cache.decode_cached(paths, 8, "pad").images[3] == 255).all()
 
 
 def write_table(folder, extra=""):
@@ -110,7 +117,7 @@ def test_bad_images_are_listed_together_or_skipped(photos, capsys):
     (folder / "cut.png").write_bytes((folder / "red/000.png").read_bytes()[:200])
     shutil.copy(folder / "red/000.png", folder / "new.png")
     table = write_table(folder, "text.jpg;red\ncut.png;red\ngone.jpg;blue\nnew.png;\n")
-    message = refusal(capsys, "images", "--data.root", table)
+    message = refusal(capsys, "images", *SHORT, "--data.root", table)
     assert all(part in message for part in ("text.jpg", "cut.png", "gone.jpg: missing", "--data.skip_unreadable"))
     assert not Path("run").exists()
 

@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -9,11 +10,13 @@ from safetensors.torch import load_file
 
 from cores_star import CoresStarError, load_model
 from cores_star.cli.main import main
-from cores_star.engine import features
+from cores_star.engine import embedding, features, runtime
+from cores_star.models import backbones
 from cores_star.models.backbones import load_backbone, rebuild_backbone
+from cores_star.run.resolve import resolve_run
 
-# Its sieve rejects some of these images, so strong views are needed.
-PAPER_RULE = ("--sieve.rule", "paper", "--noise.kind", "symmetric", "--data.seed", 0)
+# No label is wrong here, so only the clean batch can call for strong views.
+STRONG = ("--augment.cached_views", 1, "--augment.cached_images", 5, "--consistency.strong_clean")
 
 
 @pytest.fixture
@@ -38,18 +41,16 @@ def frozen(backbone, photos):
         28,
         "--data.root",
         photos,
-        *PAPER_RULE,
     )
 
 
 @pytest.mark.parametrize("backbone", ["tiny_timm", "tiny_vit"])
-@pytest.mark.parametrize("freeze", [True, False])
-def test_a_local_backbone_trains_and_predicts_without_its_folder(backbone, freeze, photos, request):
+@pytest.mark.parametrize("flags", [(), ("--model.no_frozen",), ("--model.fine_tune", True)])
+def test_a_local_backbone_trains_and_predicts_without_its_folder(backbone, flags, photos, request):
     folder = Path(shutil.copytree(request.getfixturevalue(backbone), "backbone"))
-    flags = () if freeze else ("--model.no_frozen",)
     run = run_recipe("images", *frozen(folder, photos), *flags, "--data.test", photos)
     first = next(load_backbone(str(folder.absolute()), 28).module.parameters())
-    assert any(torch.equal(first, tensor) for tensor in load_file(run / "model.safetensors").values()) == freeze
+    assert any(torch.equal(first, tensor) for tensor in load_file(run / "model.safetensors").values()) == (not flags)
     shutil.rmtree(folder)
     main(["predict", str(run), str(photos)])
     hits = [row["id"].startswith(row["predicted_label"]) for row in read_csv(Path("predictions.csv"))]
@@ -58,20 +59,20 @@ def test_a_local_backbone_trains_and_predicts_without_its_folder(backbone, freez
 
 def test_features_are_cached_by_content(tiny_vit, photos, embedded):
     first = run_recipe("images", *frozen(tiny_vit, photos), "--out", "first")
-    assert sum(embedded) == 2 * 37 and load_model(first).spec.frozen
+    assert sum(embedded) == 37 and load_model(first).spec.frozen
     moved = Path(shutil.copytree(photos, "moved"))
     assert same_weights(first, run_recipe("images", *frozen(tiny_vit, moved), "--out", "second"))
     (moved / "red/000.png").rename(moved / "blue/relabelled.png")
     run_recipe("images", *frozen(tiny_vit, moved), "--seed", 1, "--out", "third")
-    assert sum(embedded) == 2 * 37
+    assert sum(embedded) == 37
 
 
 def test_few_strong_views_serve_a_larger_set_in_any_order(tiny_vit, photos, embedded):
-    run = run_recipe("images", *frozen(tiny_vit, photos), "--augment.cached_images", 5)
+    run = run_recipe("images", *frozen(tiny_vit, photos), *STRONG)
     assert sum(embedded) == 37 + 5 and metrics_of(run)["stages"]["consistency"]["epochs"] == 3
     moved = Path(shutil.copytree(photos, "moved"))
     (moved / "blue").rename(moved / "violet")
-    run_recipe("images", *frozen(tiny_vit, moved), "--augment.cached_images", 5, "--out", "second")
+    run_recipe("images", *frozen(tiny_vit, moved), *STRONG, "--out", "second")
     assert sum(embedded) == 37 + 5
 
 
@@ -84,7 +85,7 @@ def test_embedding_resumes_after_an_interruption(tiny_vit, photos, embedded, mon
         assert "--resume" in refusal(capsys, "images", *frozen(tiny_vit, photos))
     assert embedded == [10]
     run_recipe("images", "--resume")
-    assert sum(embedded) == 2 * 37
+    assert sum(embedded) == 37
 
 
 def test_an_unknown_backbone_is_a_short_error(capsys):
@@ -109,3 +110,48 @@ def test_hub_backbones_rebuild_from_their_description(name, size):
     images = torch.rand(2, 3, 56, 56)
     assert rebuilt.eval()(images).shape == (2, size)
     torch.testing.assert_close(rebuilt(images), backbone.module.eval()(images))
+
+
+def test_own_images_default_to_the_backbone_and_say_what_is_lost_without_it(monkeypatch, capsys):
+    def default(**flags):
+        return resolve_run({"data.root": "photos"}, flags, None, None, False)
+
+    monkeypatch.setattr(backbones, "unavailable", lambda name: None)
+    config = default()
+    assert (config.preset, config.model.input_size, config.data.image_size, config.data.fit) == (
+        "pretrained",
+        224,
+        224,
+        "pad",
+    )
+    assert default(**{"model.name": "resnet18"}).preset == "fast" and not capsys.readouterr().err
+    monkeypatch.setattr(backbones, "unavailable", lambda name: "no network")
+    assert default().preset == "fast"
+    assert re.search("no network.*far less accurate.*--model.name FOLDER", capsys.readouterr().err)
+
+
+def test_a_gpu_fine_tunes_in_stage_two(monkeypatch):
+    monkeypatch.setattr(runtime, "has_gpu", lambda: True)
+    star, ce = (
+        resolve_run({"data.root": "a"}, {"preset": "pretrained", "method": m}, None, None, False)
+        for m in ("star", "ce")
+    )
+    assert star.model.fine_tune and star.consistency.optimiser.learning_rate == 1e-5 and not ce.model.fine_tune
+
+
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_fewer_bits_give_nearly_the_same_features_and_the_exported_accuracy(
+    precision, tiny_vit, photos, embedded, capsys
+):
+    run = run_recipe("images", *frozen(tiny_vit, photos), "--model.embedding", precision, "--data.test", photos)
+    assert "cannot run in" not in capsys.readouterr().err and metrics_of(run)["test_accuracy"] == 1
+    (home,) = Path("cache/features-v1").iterdir()
+    fast, exact = (load_file(next(folder.glob("plain/*")))["features"] for folder in (home / precision, home))
+    assert not torch.equal(fast, exact) and torch.cosine_similarity(fast, exact).min() > 0.99
+
+
+def test_a_backbone_that_does_not_bear_fewer_bits_falls_back(monkeypatch, capsys):
+    encoder = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(4), torch.nn.Flatten())
+    monkeypatch.setattr(embedding, "_int8", lambda body, *_: lambda images: -body(images))
+    assert embedding.embedder(encoder, "int8", torch.device("cpu"), Path()) is encoder
+    assert "change too much" in capsys.readouterr().err

@@ -102,7 +102,7 @@ def test_50000_images_stay_small_and_paged(open_report):
         data=data,
         clean=scores < 0.5,
         scores=scores,
-        suggested=(labels + 1) % 100,
+        alternatives=(labels + 1) % 100,
         history=history,
         score_meaning="made up",
         sieved=True,

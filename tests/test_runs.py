@@ -28,7 +28,11 @@ def test_a_run_leaves_files_that_agree_with_each_other(digits_run):
     digits = load_digits()
     predicted = load_model(digits_run)(torch.from_numpy(digits.held_out.images)).argmax(1).numpy()
     assert metrics["test_accuracy"] == (predicted == digits.held_out.labels).mean()
-    assert list(issues[0]) == ["id", "given_label", "suggested_label", "score", "flagged"]
+    assert list(issues[0]) == ["id", "given_label", "suggested_label", "score", "flagged", "alternative_label"]
+    assert all(row["alternative_label"] != row["given_label"] for row in issues)
+    by_class = [(predicted == k)[digits.held_out.labels == k].mean() for k in range(10)]
+    assert [entry["accuracy"] for entry in metrics["classes"].values()] == by_class
+    assert metrics["test_balanced_accuracy"] == pytest.approx(np.mean(by_class))
     assert sorted(int(row["id"]) for row in issues) == split.ids.tolist()
     scores = [float(row["score"]) for row in issues]
     assert scores == sorted(scores, reverse=True) and 0 <= scores[-1] < scores[0] <= 1
@@ -144,7 +148,7 @@ def test_compare_tabulates_resumes_and_equalises_compute():
     assert contents(Path("all/cores-seed1")) == before and Path("all/comparison.png").stat().st_size
     runs = {method: metrics_of(Path(f"all/{method}-seed0")) for method in methods}
     assert len({metrics["noise_rate"] for metrics in runs.values()}) == 1
-    assert runs["cores"]["stages"]["sieve"]["epochs"] == runs["ce"]["stages"]["supervised"]["epochs"] == 7
+    assert runs["cores"]["stages"]["sieve"]["epochs"] == runs["ce"]["stages"]["supervised"]["epochs"] == 8
     assert runs["clean-only"]["stages"]["consistency"]["loss_consistency"] == 0
     assert load_model("all/ce-adjusted-seed0").logit_shift.std() > 0 == load_model("all/ce-seed0").logit_shift.std()
     plain, adjusted = (read_csv(Path(f"all/{name}-seed0/label_issues.csv")) for name in ("ce", "ce-adjusted"))

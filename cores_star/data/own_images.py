@@ -54,7 +54,7 @@ def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
         parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
     parts["training"] = (listing, labels, rows)
 
-    loaded = {name: _load(*part, settings.image_size) for name, part in parts.items()}
+    loaded = {name: _load(*part, settings) for name, part in parts.items()}
     problems = [problem for part in loaded.values() for problem in part.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
     training, held_out = loaded.pop("training"), None
@@ -110,8 +110,10 @@ def _validation_rows(rows: np.ndarray, labels: np.ndarray, share: float, seed: i
     return np.sort(np.concatenate(held))
 
 
-def _load(listing: Listing, labels: np.ndarray, rows: np.ndarray, side: int) -> _Readable:
-    decoded = decode_cached([locate(listing.folder, listing.ids[row]) for row in rows], listing.folder, side)
+def _load(listing: Listing, labels: np.ndarray, rows: np.ndarray, settings: DataConfig) -> _Readable:
+    decoded = decode_cached(
+        [locate(listing.folder, listing.ids[row]) for row in rows], settings.image_size, settings.fit
+    )
     problems = [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
     rows = np.delete(rows, list(decoded.problems))
     return _Readable(decoded.images, labels[rows], [listing.ids[row] for row in rows], problems)

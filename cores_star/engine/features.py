@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,11 @@ from cores_star.common.console import progress, warn
 from cores_star.common.errors import CoresStarError
 from cores_star.common.files import cache_folder
 from cores_star.common.seeds import derive_seed
+from cores_star.engine.embedding import Embedder, embedder
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, augmentations, evaluation_batch
 from cores_star.models.classifier import Classifier
-from cores_star.settings.config import AugmentConfig
+from cores_star.settings.plan import AugmentPlan
 from cores_star.store.tensor_files import digest, read_tensors, write_tensors
 
 # An interruption loses at most one shard's work.
@@ -28,15 +30,18 @@ _KEY_BYTES = 16
 class FeatureCache:
     def __init__(self, classifier: Classifier, runtime: Runtime) -> None:
         self.encoder, self.spec, self.runtime = classifier.encoder, classifier.spec, runtime
-        settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape))
+        order = self.spec.channels or ()
+        settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape, *order))
         self.home = cache_folder("features-v1") / digest(self.encoder.state_dict(), settings)[:24]
 
-    def views(self, images: np.ndarray, augment: AugmentConfig) -> FeatureViews:
+    def views(self, images: np.ndarray, augment: AugmentPlan, precision: str) -> FeatureViews:
+        embed = cache(lambda: embedder(self.encoder, precision, self.runtime.device, self.home))
+        home = self.home if precision == "fp32" else self.home / precision
         keys = [hashlib.sha256(image.tobytes()).digest()[:_KEY_BYTES] for image in images]
 
         def embedded(rows: Sequence[int], view: str, strong: Strong | None, label: str) -> Tensor:
-            self._fill(self.home / view, images, {keys[row]: row for row in rows}, strong, label)
-            return _read_features(self.home / view, [keys[row] for row in rows])
+            self._fill(home / view, images, {keys[row]: row for row in rows}, strong, label, embed)
+            return _read_features(home / view, [keys[row] for row in rows])
 
         plain = embedded(range(len(keys)), "plain", None, "Embedding images")
 
@@ -50,10 +55,16 @@ class FeatureCache:
             ]
             return torch.stack(views, 1) - plain[owners, None], owners
 
-        return FeatureViews(plain, self.runtime.device, embed_strong)
+        return FeatureViews(plain, self.runtime.device, embed_strong if augment.cached_views else None)
 
     def _fill(
-        self, folder: Path, images: np.ndarray, rows: dict[bytes, int], strong: Strong | None, label: str
+        self,
+        folder: Path,
+        images: np.ndarray,
+        rows: dict[bytes, int],
+        strong: Strong | None,
+        label: str,
+        embed: Callable[[], Embedder],
     ) -> None:
         def find_missing() -> list[bytes]:
             known = _read_shards(folder, set(rows))
@@ -64,20 +75,23 @@ class FeatureCache:
         shard: dict[bytes, Tensor] = {}
         for start in progress(range(0, len(missing), size), label, math.ceil(len(missing) / size), "batch"):
             keys = missing[start : start + size]
-            shard |= zip(keys, self._embed(images[[rows[key] for key in keys]], keys, folder.name, strong), strict=True)
+            found = self._embed(images[[rows[key] for key in keys]], keys, folder.name, strong, embed())
+            shard |= zip(keys, found, strict=True)
             if len(shard) >= _SHARD_IMAGES or start + size >= len(missing):
                 _write_shard(folder, shard)
                 shard = {}
         self.runtime.accelerator.wait_for_everyone()
 
     @torch.no_grad()
-    def _embed(self, images: np.ndarray, keys: list[bytes], view: str, strong: Strong | None) -> Tensor:
+    def _embed(
+        self, images: np.ndarray, keys: list[bytes], view: str, strong: Strong | None, embed: Embedder
+    ) -> Tensor:
         pixels = torch.from_numpy(np.array(images)).to(self.runtime.device)
         if strong is not None:
             # Seeded by content, so that a view depends on neither the run nor the image's position.
             generators = [torch.Generator().manual_seed(derive_seed(key, view)) for key in keys]
             pixels = strong(pixels, draws=torch.stack([torch.rand(DRAWS_PER_IMAGE, generator=g) for g in generators]))
-        return self.encoder(pixels / 255).cpu()
+        return embed(pixels / 255).cpu()
 
 
 def _write_shard(folder: Path, shard: dict[bytes, Tensor]) -> None:

@@ -107,7 +107,11 @@ class Trainer:
 
     def _record(self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> None:
         # The log comes first: resuming purges steps beyond the checkpoint, but cannot fill in missing ones.
-        figures = {name: value for name, value in self.history[-1].items() if name not in ("stage", "epoch", "seconds")}
+        figures = {
+            name: value
+            for name, value in self.history[-1].items()
+            if isinstance(value, int | float) and name not in ("epoch", "seconds")
+        }
         self.board.scalars(objective.name, figures, len(self.history))
         self.board.flush()
         tensors = prefixed("network", network.state_dict()) | prefixed("objective", objective.state())
@@ -123,7 +127,7 @@ class Trainer:
     ) -> None:
         network.load_state_dict(section("network", checkpoint.tensors))
         for name, tensor in objective.state().items():
-            tensor.copy_(checkpoint.tensors[f"objective.{name}"])
+            tensor.copy_(checkpoint.tensors.get(f"objective.{name}", tensor))  # version 1 has no alternatives yet
         parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
         for number, parameter in enumerate(parameters):
             for name, saved in section(f"optimiser.{number}", checkpoint.tensors).items():

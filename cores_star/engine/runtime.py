@@ -35,7 +35,7 @@ def has_gpu() -> bool:
 def choose_precision(config: Config) -> str:
     if config.mixed_precision is not None:
         return config.mixed_precision
-    if config.preset == "full" and has_gpu() and torch.cuda.is_available():
+    if (config.preset == "full" or config.model.fine_tune) and has_gpu() and torch.cuda.is_available():
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "no"
 

@@ -78,13 +78,15 @@ class FeatureViews:
     evaluation_batch = 8192
 
     def __init__(
-        self, features: Tensor, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]]
+        self, features: Tensor, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]] | None
     ) -> None:
         self.device = device
         self.features = _resident(features, device)
 
         @cache
-        def shifts() -> tuple[Tensor, Tensor]:
+        def shifts() -> tuple[Tensor, Tensor] | None:
+            if embed_strong is None:
+                return None
             values, owners = embed_strong()
             own = torch.full((len(features),), -1)
             own[owners] = torch.arange(len(owners))
@@ -102,7 +104,9 @@ class FeatureViews:
         return self.plain(rows.index)
 
     def strong(self, rows: Rows) -> Tensor:
-        shifts, own_shift = self._shifts()
+        if (found := self._shifts()) is None:
+            return self.plain(rows.index)
+        shifts, own_shift = found
         owners, views = shifts.shape[:2]
         own, borrowed = own_shift[rows.index], (rows.draws[:, 1] * owners).long()
         chosen = own.where(own >= 0, borrowed) * views + (rows.draws[:, 0] * views).long()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.batching import cut, shuffled
-from cores_star.engine.evaluation import logits_of
+from cores_star.engine.evaluation import features_of, logits_of
 from cores_star.engine.objective import Batch, EpochType, Objective, Rows
 from cores_star.engine.runtime import Runtime
-from cores_star.engine.views import Views
+from cores_star.engine.views import FeatureViews, Views
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings
 from cores_star.settings.plan import Plan
@@ -26,13 +26,26 @@ class Verdict:
     clean: Tensor
     scores: Tensor
     """Higher is more suspect."""
-    logits: Tensor | None = None
-    """What labels are suggested from. None: the final model's predictions."""
+    alternatives: Tensor | None = None
+    """The likeliest class other than the label. None or -1: as the final model predicts."""
+    chances: Tensor | None = None
+    """The probability that the alternative is the true class."""
+    evidence: Tensor | None = None
+    """How well the classes could be told apart: 0 for no better than by guessing, 1 for perfectly. -1: unknown."""
 
     @staticmethod
-    def from_scores(scores: Tensor, labels: Tensor, threshold: float, logits: Tensor | None = None) -> "Verdict":
+    def from_scores(scores: Tensor, labels: Tensor, threshold: float, **more: Any) -> "Verdict":
         scores, labelled = scores.cpu(), labels.cpu() != UNLABELLED
-        return Verdict((scores <= threshold) & labelled, scores * labelled, logits)
+        return Verdict((scores <= threshold) & labelled, scores * labelled, **more)
+
+    def details(self) -> dict[str, Tensor]:
+        """Those of the optional fields that it has."""
+        return {name: value for name, value in list(vars(self).items())[2:] if value is not None}
+
+    def completed(self) -> "Verdict":
+        """With a value that means "unknown" for each detail that it lacks, so that a checkpoint has a place for it."""
+        unknown = torch.full(self.scores.shape, -1), torch.zeros(self.scores.shape), torch.tensor(-1.0)
+        return replace(Verdict(self.clean, self.scores, *unknown), **self.details())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +92,8 @@ class Session(ABC):
     def save_stage_one_weights(self) -> None: ...
 
     @abstractmethod
-    def load_stage_two_weights(self) -> bool:
-        """Whether they are stage one's, and not fresh ones."""
+    def for_stage_two(self) -> "Session":
+        """With stage one's weights or fresh ones, and with the backbone thawed if it is to be fine-tuned."""
 
     @abstractmethod
     def predictions(self) -> Tensor:
@@ -90,13 +103,23 @@ class Session(ABC):
         """The network's, for every unchanged training image."""
         return logits_of(self.network, self.views, self.classes, self.runtime)
 
+    def features(self) -> Tensor:
+        """For every unchanged training image, on the CPU: a frozen backbone's, or what the network's head is given."""
+        if isinstance(self.views, FeatureViews):
+            return self.views.features.cpu()
+        return features_of(self.network, self.views, self.classes, self.runtime).cpu()
+
+    def with_alternatives(self, verdict: Verdict) -> Verdict:
+        if verdict.alternatives is not None and (verdict.alternatives >= 0).all():
+            return verdict
+        given = self.labels[:, None] == torch.arange(self.classes)
+        return replace(verdict, alternatives=self.predictions().masked_fill(given, -torch.inf).argmax(1))
+
     def judge(self) -> Verdict:
         return self.rule.judge(self)
 
-    def log_frequencies(self, kept: Tensor | None = None) -> Tensor:
-        """Of the labels, with each sample counted by its entry in `kept`."""
-        kept = self.labels != UNLABELLED if kept is None else kept
-        counts = self.labels.clamp(min=0).bincount(kept.float(), self.classes) + 1
+    def log_frequencies(self) -> Tensor:
+        counts = self.labels[self.labels != UNLABELLED].bincount(minlength=self.classes) + 1
         return (counts / counts.sum()).log().to(self.views.device)
 
 

@@ -28,8 +28,8 @@ def clean_only(session: Session) -> Verdict:
 
 
 def _both_stages(session: Session, weight: float | None) -> Verdict:
-    consistency = session.rule.stage_two(session, cores(session), weight)
-    if session.load_stage_two_weights() and not session.resumes(consistency.name):
-        consistency.take_over(session.network.eval())
+    split = cores(session)
+    session = session.for_stage_two()
+    consistency = session.rule.stage_two(session, split, weight)
     session.fit(consistency, lambda epoch: consistency.verdict)
-    return consistency.verdict
+    return session.with_alternatives(consistency.verdict)

@@ -7,11 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from cores_star.common.console import say
 from cores_star.common.errors import CoresStarError, brief
+from cores_star.models.processors import pixel_preparation
 
-_IMAGENET_MEAN, _IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 # Entries of a stored description that could make a library fetch code or open other files.
 _UNSAFE_WORDS = ("implementation", "auto_map", "path", "pretrained", "remote", "kernels", "cache_dir")
 
@@ -23,6 +25,7 @@ class Backbone:
     """All that `rebuild_backbone` needs to make the module again, offline."""
     mean: list[float]
     std: list[float]
+    channels: list[int] | None = None
 
 
 class _TransformersFeatures(nn.Module):
@@ -36,7 +39,11 @@ class _TransformersFeatures(nn.Module):
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self.options)
+        options: dict[str, Any] = dict(self.options)
+        if hasattr(self.model.config, "mask_ratio"):  # a masked autoencoder shuffles even the patches that it keeps
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
+        output = self.model(pixel_values=images, **options)
         if getattr(output, "pooler_output", None) is not None:
             return output.pooler_output.flatten(1)
         hidden = output.last_hidden_state
@@ -69,14 +76,50 @@ def rebuild_backbone(description: dict[str, Any]) -> nn.Module:
 
         if description["architecture"] not in timm.list_models():
             raise ValueError(f"timm has no architecture {description['architecture']!r}")
-        return timm.create_model(description["architecture"], **options | {"num_classes": 0})
+        return timm.create_model(description["architecture"], **options | {"num_classes": 0, "pretrained": False})
     from transformers import AutoConfig, AutoModel
 
-    return _TransformersFeatures(AutoModel.from_config(AutoConfig.for_model(**options), trust_remote_code=False))
+    config = AutoConfig.for_model(**options)
+    return _TransformersFeatures(AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32))
+
+
+@torch.no_grad()
+def check_rebuilds(backbone: Backbone, images: Tensor, name: str) -> None:
+    """Refuse now what could not be loaded again after training, or would then answer differently."""
+    try:
+        with torch.random.fork_rng([]):
+            rebuilt = rebuild_backbone(json.loads(json.dumps(backbone.description))).eval()
+            rebuilt.load_state_dict(backbone.module.state_dict())
+            if not torch.allclose(rebuilt(images), backbone.module.eval()(images), rtol=1e-3, atol=1e-4):
+                raise ValueError("a copy of it gives other features")
+    except Exception as error:
+        raise CoresStarError(
+            f"A saved {name} would not reproduce its run ({brief(error)}). Choose another --model.name."
+        ) from error
+
+
+def unavailable(name: str) -> str | None:
+    """Why a hub backbone can neither be found in the cache nor downloaded."""
+    if not _has_extra():
+        return 'timm and transformers are missing (in the checkout, run: pip install ".[pretrained]")'
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        for file in ("config.json", "model.safetensors"):
+            if not isinstance(try_to_load_from_cache(name, file), str):
+                say(f"Downloading {file} of {name}")
+                hf_hub_download(name, file)
+    except Exception:
+        return "huggingface.co is out of reach"
+    return None
+
+
+def _has_extra() -> bool:
+    return bool(find_spec("timm") and find_spec("transformers"))
 
 
 def _require_extra() -> None:
-    if not (find_spec("timm") and find_spec("transformers")):
+    if not _has_extra():
         raise CoresStarError(
             "Models other than fastnet, resnet18 and resnet34 need timm and transformers. "
             'In the checkout, run: pip install ".[pretrained]"'
@@ -87,8 +130,13 @@ def _without_unsafe(options: dict[str, Any]) -> dict[str, Any]:
     return {
         key: _without_unsafe(value) if isinstance(value, dict) else value
         for key, value in options.items()
-        if not any(word in str(key) for word in _UNSAFE_WORDS)
+        if _is_numbers(value) or not any(word in str(key) for word in _UNSAFE_WORDS)
     }
+
+
+def _is_numbers(value: object) -> bool:
+    """Sizes and rates, such as `pretrained_window_sizes`, are harmless whatever their name."""
+    return all(map(_is_numbers, value)) if isinstance(value, list | tuple) else type(value) in (int, float)
 
 
 def _read_json(name: str, file: str) -> dict[str, Any]:
@@ -111,18 +159,14 @@ def _load_timm(source: str, options: dict[str, Any], input_size: int) -> Backbon
 
 
 def _load_transformers(name: str) -> Backbone:
-    import torch
     from transformers import AutoConfig, AutoModel
 
     config = AutoConfig.from_pretrained(name, trust_remote_code=False)
     config = getattr(config, "vision_config", config)  # the image half of CLIP and its kin
+    if hasattr(config, "mask_ratio"):
+        config.mask_ratio = 0.0
     model = AutoModel.from_pretrained(name, config=config, trust_remote_code=False, dtype=torch.float32)
     if model.main_input_name != "pixel_values":
         raise ValueError("it is not an image model")
-    try:
-        processing = _read_json(name, "preprocessor_config.json")
-    except OSError:
-        processing = {}
     description = {"library": "transformers", "options": _without_unsafe(json.loads(config.to_json_string(False)))}
-    mean, std = processing.get("image_mean", _IMAGENET_MEAN), processing.get("image_std", _IMAGENET_STD)
-    return Backbone(_TransformersFeatures(model), description, mean, std)
+    return Backbone(_TransformersFeatures(model), description, *pixel_preparation(name))

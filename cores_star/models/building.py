@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cores_star.common.errors import CoresStarError, brief
 from cores_star.common.seeds import derive_seed
 from cores_star.data.dataset import TrainingData
-from cores_star.models.backbones import load_backbone
+from cores_star.models.backbones import check_rebuilds, load_backbone
 from cores_star.models.classifier import Classifier, ModelSpec, Preprocess
 from cores_star.models.fastnet import Whitening
 from cores_star.settings.config import Config
@@ -30,6 +30,7 @@ def build_classifier(
         std=sample.numpy().std((0, 2, 3), dtype=np.float64).clip(min=1e-3).tolist(),
         mirror=config.model.mirror and config.augment.flip and not config.model.frozen,
         width=config.model.width,
+        fit=config.data.fit,
     )
     if own_network is not None:
         device = next(own_network.parameters(), sample).device
@@ -40,12 +41,14 @@ def build_classifier(
     if config.model.from_hub:
         size = config.model.input_size
         backbone = load_backbone(config.model.name, size)
-        probe = Preprocess(backbone.mean, backbone.std, size)(sample[:2])
+        probe = Preprocess(backbone.mean, backbone.std, size, backbone.channels)(sample[:2])
         features = _output_size(backbone.module, probe, config.model.name, "Try another --model.input_size.")
+        check_rebuilds(backbone, probe, config.model.name)
         spec = dataclasses.replace(
             spec,
             mean=backbone.mean,
             std=backbone.std,
+            channels=backbone.channels,
             backbone=backbone.description,
             input_size=size,
             features=features,

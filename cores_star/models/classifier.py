@@ -32,6 +32,9 @@ class ModelSpec:
     input_size: int | None = None
     features: int = 0
     frozen: bool = False
+    fit: str = "stretch"
+    channels: list[int] | None = None
+    """The order in which the backbone takes red, green and blue, if not that one."""
 
     @property
     def seen_size(self) -> list[int]:
@@ -44,15 +47,19 @@ class Preprocess(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: list[float], std: list[float], size: int | None) -> None:
+    def __init__(
+        self, mean: list[float], std: list[float], size: int | None, channels: list[int] | None = None
+    ) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.channels = size, channels
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.size and images.shape[-2:] != (self.size, self.size):
             images = F.interpolate(images, self.size, mode="bicubic", antialias=images.shape[-1] > self.size)
+        if self.channels and images.shape[1] == 3:
+            images = torch.stack([images[:, channel] for channel in self.channels], 1)
         images = (images - self.mean) / self.std
         # Convolutions on a CPU are much faster channels-last. Hub backbones keep their own layout.
         return images if self.size else images.contiguous(memory_format=torch.channels_last)
@@ -69,9 +76,9 @@ class Classifier(nn.Module):
         self.spec = spec
         classes = len(spec.class_names)
         self.register_buffer("logit_shift", torch.zeros(classes))
-        preprocess = Preprocess(spec.mean, spec.std, spec.input_size)
+        preprocess = Preprocess(spec.mean, spec.std, spec.input_size, spec.channels)
         # Only `network` is trained.
-        self.encoder: nn.Module = nn.Identity()
+        self.encoder = nn.Sequential()
         self.network: nn.Module
         if body is None:
             self.network = nn.Sequential(OrderedDict(preprocess=preprocess, body=_built_in(spec)))
@@ -79,9 +86,8 @@ class Classifier(nn.Module):
         elif spec.architecture == CUSTOM_MODEL:
             self.network = body
         else:
-            # Standardising the features lets one learning rate serve every backbone.
-            head = OrderedDict(norm=nn.LayerNorm(spec.features, elementwise_affine=False), head=_head(spec))
-            stem = OrderedDict(preprocess=preprocess, body=body)
+            head = linear_head(spec.features, classes)
+            stem: OrderedDict[str, nn.Module] = OrderedDict(preprocess=preprocess, body=body)
             if spec.frozen:
                 self.encoder, self.network = nn.Sequential(stem).requires_grad_(False).eval(), nn.Sequential(head)
             else:
@@ -94,6 +100,11 @@ class Classifier(nn.Module):
     @property
     def image_shape(self) -> list[int]:
         return self.spec.image_shape
+
+    def thaw(self) -> nn.Module:
+        """The frozen backbone and its head as one network to train. They stay this classifier's."""
+        self.encoder.requires_grad_(True)
+        return nn.Sequential(OrderedDict([*self.encoder.named_children(), *self.network.named_children()]))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classify(self.encoder(images if images.is_floating_point() else images / 255))
@@ -114,11 +125,12 @@ def _built_in(spec: ModelSpec) -> nn.Module:
     raise ValueError(f"unknown architecture {spec.architecture!r}")
 
 
-def _head(spec: ModelSpec) -> nn.Linear:
-    head = nn.Linear(spec.features, len(spec.class_names))
+def linear_head(features: int, classes: int) -> OrderedDict[str, nn.Module]:
+    head = nn.Linear(features, classes)
     for parameter in head.parameters():
         nn.init.zeros_(parameter)
-    return head
+    # Standardising the features lets one learning rate serve every backbone.
+    return OrderedDict(norm=nn.LayerNorm(features, elementwise_affine=False), head=head)
 
 
 def save_model(path: Path, classifier: Classifier) -> None:

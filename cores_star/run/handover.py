@@ -28,11 +28,15 @@ def make_split(config: Config, data: TrainingData, verdict: Verdict) -> Split:
         class_names=data.class_names,
         fingerprint=data.fingerprint,
         settings=settings_of(config) | {"split": None},
+        details={name: values.numpy() for name, values in verdict.details().items()},
     )
 
 
 def verdict_of(split: Split) -> Verdict:
-    return Verdict(torch.tensor(split.clean & (split.labels != UNLABELLED)), torch.tensor(split.scores).float())
+    details = {name: torch.tensor(values) for name, values in split.details.items()}
+    return Verdict(
+        torch.tensor(split.clean & (split.labels != UNLABELLED)), torch.tensor(split.scores).float(), **details
+    )
 
 
 def open_split(path: Path, config: Config, data: TrainingData) -> Split:

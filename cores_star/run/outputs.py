@@ -4,9 +4,8 @@ import json
 from typing import Any
 
 import numpy as np
-import torch
 
-from cores_star.common.console import duration, say
+from cores_star.common.console import duration, say, warn
 from cores_star.common.errors import listed
 from cores_star.common.files import write_bytes
 from cores_star.data.dataset import TrainingData
@@ -25,15 +24,14 @@ _CLASSES_SHOWN = 12
 
 
 def outcome_of(verdict: Verdict, session: Session, data: TrainingData, history: History) -> Outcome:
-    """A kept label is its own suggestion; elsewhere it is the likeliest other class."""
-    logits = session.predictions() if verdict.logits is None else verdict.logits.cpu()
-    others = logits.masked_fill(session.labels[:, None] == torch.arange(data.classes), -torch.inf)
+    found = session.with_alternatives(verdict).completed().details()
     return Outcome(
         config=session.plan,
         data=data,
         clean=verdict.clean.numpy(),
         scores=verdict.scores.numpy(),
-        suggested=torch.where(verdict.clean, session.labels, others.argmax(1)).numpy(),
+        alternatives=found["alternatives"].numpy(),
+        evidence=float(found["evidence"]) if found["evidence"] >= 0 else None,
         history=history,
         score_meaning=session.rule.score_meaning,
         sieved=METHODS[session.plan.method].stages > 0,
@@ -49,6 +47,8 @@ def write_outputs(
     write_report(folder.report, outcome, metrics)
     write_bytes(folder.metrics, json.dumps(metrics, indent=2).encode() + b"\n")
     say(_summary(folder, outcome, metrics))
+    for caution in outcome.cautions:
+        warn(caution)
     return metrics
 
 
@@ -57,17 +57,24 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     stages: dict[str, dict[str, Any]] = {}
     for record in outcome.history:
         seconds = stages.get(record["stage"], {}).get("seconds", 0) + record["seconds"]
-        last = {name: value for name, value in record.items() if name not in ("stage", "epoch")}
+        last = {name: value for name, value in record.items() if name not in ("stage", "epoch", "class_accuracy")}
         stages[record["stage"]] = last | {"epochs": record["epoch"] + 1, "seconds": seconds}
     metrics: dict[str, Any] = {"format_version": METRICS_FORMAT_VERSION, "test_accuracy": None}
     if data.held_out:
         metrics[f"{data.held_out.name}_accuracy"] = outcome.history[-1]["accuracy"]
+        metrics[f"{data.held_out.name}_balanced_accuracy"] = outcome.history[-1].get("balanced_accuracy")
     metrics["flagged_share"] = float(outcome.flagged[outcome.labelled].mean())
+    if outcome.evidence is not None:  # the scores are probabilities
+        metrics["estimated_noise_rate"] = float(outcome.scores[outcome.labelled].mean())
+        metrics["evidence"] = outcome.evidence
     if data.true_labels is not None:
         metrics["noise_rate"] = float((data.labels != data.true_labels)[outcome.labelled].mean())
-        metrics["detection"] = detection(data, outcome.clean)
+        metrics["detection"] = detection(data, outcome.clean, outcome.scores)
     counts = zip(data.class_names, class_counts(data).tolist(), class_counts(data, outcome.clean).tolist(), strict=True)
-    return metrics | {"stages": stages, "classes": {name: {"images": n, "kept": kept} for name, n, kept in counts}}
+    classes = {name: {"images": n, "kept": kept} for name, n, kept in counts}
+    for name, accuracy in outcome.class_accuracy.items():
+        classes[name]["accuracy"] = accuracy
+    return metrics | {"stages": stages, "classes": classes}
 
 
 def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
@@ -78,22 +85,30 @@ def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
             data.ids[row],
             names[data.labels[row]],
             names[outcome.suggested[row]],
-            np.format_float_positional(outcome.scores[row], precision=6, trim="0"),
+            np.format_float_positional(outcome.scores[row], precision=7, fractional=False, trim="0"),
             "true" if flagged[row] else "false",
+            names[outcome.alternatives[row]],
         )
         for row in outcome.ranking
     )
-    write_csv(folder.label_issues, ("id", "given_label", "suggested_label", "score", "flagged"), rows)
+    write_csv(
+        folder.label_issues, ("id", "given_label", "suggested_label", "score", "flagged", "alternative_label"), rows
+    )
 
 
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
     lines = {"Flagged as wrong": f"{int(outcome.flagged.sum()):,} labels ({metrics['flagged_share']:.1%})"}
-    if not outcome.sieved:
+    if not (outcome.sieved or outcome.config.model.frozen):
         lines["Flagged as wrong"] += "; without a sieve the noise is learnt, so use --method star to find them"
+    if "estimated_noise_rate" in metrics:
+        lines["Estimated wrong"] = f"{metrics['estimated_noise_rate']:.1%} of the labels"
     if metrics["test_accuracy"] is not None:
         lines["Test accuracy"] = f"{metrics['test_accuracy']:.2%}"
     if "validation_accuracy" in metrics:
         lines["Validation accuracy"] = f"{metrics['validation_accuracy']:.2%}, against labels that are noisy too"
+    if accuracies := outcome.class_accuracy:
+        lowest = [f"{name}: {accuracies[name]:.0%}" for name in sorted(accuracies, key=accuracies.__getitem__)[:3]]
+        lines["Balanced accuracy"] = f"{outcome.history[-1]['balanced_accuracy']:.2%}; lowest are {listed(lowest)}"
     if metrics.get("noise_rate"):
         lines["Wrong labels found"] = "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(
             **metrics["detection"]

@@ -33,6 +33,7 @@ from cores_star.run.scoring import Scorer
 from cores_star.run.session import RunSession
 from cores_star.settings.config import Config
 from cores_star.settings.flat import settings_of
+from cores_star.settings.plan import Plan
 from cores_star.store.config_file import read_config, write_config
 from cores_star.store.run_folder import RunFolder, new_run_path
 
@@ -137,13 +138,20 @@ def _check_resumable(folder: RunFolder, config: Config, data: TrainingData) -> b
     return folder.metrics.exists()
 
 
-def _views(config: Config, data: TrainingData, classifier: Classifier, runtime: Runtime) -> tuple[Views, Views | None]:
+def _views(config: Plan, data: TrainingData, classifier: Classifier, runtime: Runtime) -> tuple[Views, Views | None]:
     cache = FeatureCache(classifier, runtime) if config.model.frozen else None
 
-    def views_of(images: np.ndarray) -> Views:
-        return cache.views(images, config.augment) if cache else PixelViews(images, config.augment, runtime.device)
+    def views_of(images: np.ndarray, precision: str) -> Views:
+        return (
+            cache.views(images, config.augment, precision)
+            if cache
+            else PixelViews(images, config.augment, runtime.device)
+        )
 
-    return views_of(data.images), views_of(data.held_out.images) if data.held_out else None
+    # Held-out images go through the very model that is exported, so that its accuracy is the one reported.
+    return views_of(data.images, config.model.embedding), views_of(
+        data.held_out.images, "fp32"
+    ) if data.held_out else None
 
 
 def _preview(config: Config, data: TrainingData) -> Tensor:

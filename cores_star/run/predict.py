@@ -32,7 +32,12 @@ def predict_files(run: Path, images: Path, out: Path, path_column: str | None, s
     channels, height, width = classifier.image_shape
     device = torch.accelerator.current_accelerator() if has_gpu() else "cpu"
     classifier.to(device)
-    decoded = progress(in_parallel(lambda path: decode(path, height, width), paths), "Predicting", len(paths), "image")
+    decoded = progress(
+        in_parallel(lambda path: decode(path, height, width, classifier.spec.fit), paths),
+        "Predicting",
+        len(paths),
+        "image",
+    )
     results, rows, problems = zip(listing.ids, decoded, strict=True), [], []
     while batch := list(islice(results, evaluation_batch(height, width))):
         problems += [f"{image}: {pixels}" for image, pixels in batch if isinstance(pixels, str)]

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, look_up
 from cores_star.methods.registry import METHODS, RULES
 from cores_star.settings.config import Config, Preset
@@ -34,14 +35,35 @@ def resolve_run(recipe: Settings, flags: Settings, config_file: Path | None, out
         inherited = {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
 
     chosen = recipe | inherited | flags
-    if not chosen.get("preset"):
-        _resolved(chosen, "fast", flags)  # finds mistakes before torch is imported to look for a GPU
-    return _resolved(chosen, chosen.get("preset") or _default_preset(), flags)
+    config = _resolved(chosen, chosen.get("preset") or "fast", flags)  # finds mistakes before torch is imported
+    preset = chosen.get("preset") or _default_preset(config, chosen)
+    config = _resolved(chosen, preset, flags)
+    if not config.model.frozen and (flags.get("model.fine_tune") or flags.get("model.embedding")):
+        raise CoresStarError(
+            "--model.fine_tune and --model.embedding are for a frozen backbone. Add --preset pretrained."
+        )
+    if config.model.frozen and config.model.fine_tune is None:
+        from cores_star.engine.runtime import has_gpu
+
+        thaw = has_gpu() and METHODS[config.method].stages == 2
+        config = _resolved(chosen | {"model.fine_tune": thaw}, preset, flags)
+    return config
 
 
-def _default_preset() -> Preset:
+def _default_preset(config: Config, chosen: Settings) -> Preset:
     from cores_star.engine.runtime import has_gpu
+    from cores_star.models.backbones import unavailable
 
+    # Whoever describes a network wants that one.
+    if config.data.name == "images" and not {"model.name", "model.width", "model.frozen"} & set(chosen):
+        backbone = preset_settings("pretrained", chosen)["model.name"]
+        if not (reason := unavailable(backbone)):
+            return "pretrained"
+        warn(
+            f"The pretrained backbone {backbone} cannot be had: {reason}. Training from scratch instead, which is far "
+            "less accurate on photos and finds few of their wrong labels. To get it, run once online, or download it "
+            "elsewhere and add: --preset pretrained --model.name FOLDER"
+        )
     return "full" if has_gpu() else "fast"
 
 
@@ -62,10 +84,13 @@ def _resolved(chosen: Settings, preset: Preset, flags: Settings) -> Config:
 
 def make_plan(config: Config, images: int, classes: int) -> Plan:
     """`images` counts the labelled ones."""
+    from cores_star.engine.embedding import fastest_embedding
     from cores_star.engine.runtime import choose_precision
 
     defaults = RULES[config.sieve.rule].load().defaults(config, classes)
-    return fit_to_data(config, images, defaults | {"mixed_precision": choose_precision(config)})
+    defaults = defaults | {"mixed_precision": choose_precision(config), "model.fine_tune": False}
+    defaults |= {"model.embedding": fastest_embedding(images) if config.model.frozen else "fp32"}
+    return fit_to_data(config, images, defaults)
 
 
 def check_unchanged(config: Config, saved_config: Path) -> None:
@@ -99,7 +124,7 @@ def _split_settings(path: Path) -> Settings:
         return {}
     settings = dict(load_split(path).settings)
     if settings.get("method") == "cores":
-        settings["method"] = "star"
+        settings |= {"method": "star"}
     return settings
 
 

@@ -1,16 +1,18 @@
 """Everything that looks at true labels or held-out images. It only reports: nothing flows back into training."""
 
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import precision_recall_fscore_support
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.board import Board
 from cores_star.engine.evaluation import logits_of
 from cores_star.engine.runtime import Runtime
-from cores_star.engine.views import Views
+from cores_star.engine.views import FeatureViews, Views
 from cores_star.methods.base import Verdict
 from cores_star.models.classifier import Classifier
 
@@ -24,12 +26,17 @@ def precision_recall_f1(predicted: np.ndarray, actual: np.ndarray) -> dict[str, 
     return dict(zip(("precision", "recall", "f1"), map(float, figures[:3]), strict=True))
 
 
-def detection(data: TrainingData, clean: np.ndarray) -> dict[str, float] | None:
+def detection(data: TrainingData, clean: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     """With *wrong label* as the positive class."""
-    if data.true_labels is None:
-        return None
-    labelled = data.labelled
-    return precision_recall_f1(~clean[labelled], (data.labels != data.true_labels)[labelled])
+    wrong = (data.labels != data.true_labels)[data.labelled]
+    ranking = average_precision_score(wrong, scores[data.labelled]) if wrong.any() else 0.0
+    return precision_recall_f1(~clean[data.labelled], wrong) | {"average_precision": float(ranking)}
+
+
+def class_accuracies(predicted: np.ndarray, labels: np.ndarray) -> dict[int, float]:
+    """Of the classes that occur among `labels`."""
+    sizes, hits = np.bincount(labels), np.bincount(labels, predicted == labels)
+    return {int(label): float(hits[label] / sizes[label]) for label in sizes.nonzero()[0]}
 
 
 def class_counts(data: TrainingData, chosen: np.ndarray | bool = True) -> np.ndarray:
@@ -43,13 +50,18 @@ class Scorer:
     runtime: Runtime
     board: Board
 
-    def accuracy(self, classifier: Classifier, *, quick: bool) -> dict[str, float]:
+    def accuracy(self, classifier: Classifier, *, quick: bool) -> dict[str, Any]:
         if self.held_out is None or self.data.held_out is None:
             return {}
         count = len(self.held_out)
         index = torch.linspace(0, count - 1, min(count, _CURVE_IMAGES)).long() if quick else torch.arange(count)
-        logits = logits_of(classifier.classify, self.held_out, self.data.classes, self.runtime, index)
-        return {"accuracy": float((logits.argmax(1).cpu().numpy() == self.data.held_out.labels[index.numpy()]).mean())}
+        model = classifier.classify if isinstance(self.held_out, FeatureViews) else classifier
+        predicted = logits_of(model, self.held_out, self.data.classes, self.runtime, index).argmax(1).cpu().numpy()
+        labels = self.data.held_out.labels[index.numpy()]
+        by_class = class_accuracies(predicted, labels)
+        figures = {"accuracy": float((predicted == labels).mean()), "balanced_accuracy": fmean(by_class.values())}
+        named = {self.data.class_names[label]: value for label, value in by_class.items()}
+        return figures if quick else figures | {"class_accuracy": named}
 
     def sieve_quality(self, stage: str, verdict: Verdict, step: int) -> dict[str, float]:
         """`clean_*` take *clean* as the positive class, as the paper's figures do."""

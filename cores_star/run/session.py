@@ -1,13 +1,14 @@
 """The session that a method is given: its stages run on the one loop, and hand over through the run's folder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from cores_star.common.console import say
 from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Objective
+from cores_star.engine.views import PixelViews
 from cores_star.methods.base import Session, Verdict
 from cores_star.models.classifier import Classifier
 from cores_star.run import handover
@@ -55,7 +56,16 @@ class RunSession(Session):
     def save_stage_one_weights(self) -> None:
         self.runtime.on_main(lambda: handover.save_weights(self._folder.split, self.network.state_dict()))
 
-    def load_stage_two_weights(self) -> bool:
+    def for_stage_two(self) -> Session:
         warm = self.plan.consistency.warm_start and stage_one_weights(self._folder.split).exists()
         self.network.load_state_dict(handover.load_weights(self._folder.split) if warm else self._fresh_weights())
-        return warm
+        if not self.plan.model.fine_tune:
+            return self
+        data, device = self._scorer.data, self.runtime.device
+        held_out = PixelViews(data.held_out.images, self.plan.augment, device) if data.held_out else None
+        return replace(
+            self,
+            network=self._classifier.thaw(),
+            views=PixelViews(data.images, self.plan.augment, device),
+            _scorer=replace(self._scorer, held_out=held_out),
+        )

@@ -8,7 +8,7 @@ from tyro.conf import Suppress
 
 from cores_star.common.errors import CoresStarError
 
-Preset = Literal["paper", "full", "fast", "pretrained"]
+Preset = Literal["paper", "full", "fast", "pretrained", "pretrained-large"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
 BUILT_IN_MODELS = ("fastnet", "resnet18", "resnet34")
 CUSTOM_MODEL = "custom"
@@ -58,6 +58,8 @@ class DataConfig(Section):
     """Seed of the noise, the subset and the held-out share. None: --seed."""
     image_size: int = 32
     """Own images are resized to a square of this side."""
+    fit: Literal["stretch", "pad"] = "stretch"
+    """How they become square. The presets pad for a hub backbone, which expects undistorted pictures."""
     path_column: str | None = None
     """The table's column of image paths. None: recognised by its name."""
     label_column: str | None = None
@@ -96,7 +98,11 @@ class ModelConfig(Section):
     frozen: bool = False
     """Train only a linear head on the backbone's cached features."""
     input_size: int = 98
-    """A hub backbone sees images resized to this side."""
+    """A hub backbone sees images resized to this side. The presets take 224 for own images."""
+    embedding: Literal["fp32", "bf16", "int8"] | None = None
+    """A frozen backbone's arithmetic for the training images. None: the fastest that the device has."""
+    fine_tune: bool | None = None
+    """Thaw a frozen backbone in stage two. None: on a GPU."""
     mirror: bool = True
     """Predict from each image and its mirror image, unless flips are off or the backbone is frozen."""
 
@@ -126,15 +132,15 @@ class AugmentConfig(Section):
     """Side of the strong view's cutout, as a share of the image's."""
     flip: bool = True
     """Mirror images at random. Turn it off for digits and text."""
-    cached_views: int = 1
-    """Strong views per image that a frozen backbone embeds."""
+    cached_views: int | None = None
+    """Strong views per image that a frozen backbone embeds. 0: the unchanged image. None: the rule's choice."""
     cached_images: int = 1000
     """How many images get those views. The others borrow the change that a view makes to the features."""
 
     def _check(self) -> None:
         _within("augment.padding", self.padding, 0, 0.5)
         _within("augment.cutout", self.cutout, 0, 1, below=True)
-        _within("augment.cached_views", self.cached_views, 1, 32)
+        _within("augment.cached_views", self.cached_views, 0, 32)
         _within("augment.cached_images", self.cached_images, 1, 10**9)
 
 
@@ -176,7 +182,7 @@ class SieveConfig(Section):
     batch_size: int | None = None
     """Over all processes. None: from the preset and the number of images."""
     beta: float | None = None
-    """Full strength of the regulariser; 0 gives the CE sieve. None: 0.9, or by class count for the paper's rule."""
+    """Full strength of the regulariser; 0 gives the CE sieve. None: the rule's choice."""
     regulariser: Literal["confidence", "entropy"] = "confidence"
     """entropy is the poster's comparison."""
     prior_power: float = 1.0
@@ -186,7 +192,7 @@ class SieveConfig(Section):
     ramp_end: float = 0.4
     """Share of the stage at which beta is fully on."""
     start: float | None = None
-    """Share of the stage after which samples can be rejected. None: 0.31 for the paper's rule, else 0.15."""
+    """Share of the stage after which samples can be rejected. None: the rule's choice."""
     split_at: float = 1.0
     """Share of the stage at which the split is taken."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
@@ -218,7 +224,7 @@ class ConsistencyConfig(Section):
     strong_clean: bool = False
     """Give the clean batch the strong view instead of the weak one."""
     reviews: int = 3
-    """How often the adaptive rule judges every label again. The last time gives the final verdict."""
+    """How often the adaptive rule judges every label again, unless the features are frozen."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
     def _check(self) -> None:
@@ -235,7 +241,8 @@ class Config(Section):
 
     preset: Preset | None = None
     """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. pretrained: a
-    frozen hub backbone. None: full on a GPU, fast on a CPU."""
+    frozen hub backbone; pretrained-large: a better and slower one. None: pretrained for own images; otherwise full
+    on a GPU and fast on a CPU."""
     method: str = "star"
     """A name in methods.registry.METHODS."""
     seed: int = 0

@@ -3,7 +3,26 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cores_star.settings.config import Config, ConsistencyConfig, OptimiserConfig, Preset, SieveConfig
+from cores_star.settings.config import (
+    AugmentConfig,
+    Config,
+    ConsistencyConfig,
+    ModelConfig,
+    OptimiserConfig,
+    Preset,
+    SieveConfig,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelPlan(ModelConfig):
+    embedding: Literal["fp32", "bf16", "int8"]
+    fine_tune: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class AugmentPlan(AugmentConfig):
+    cached_views: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,5 +51,7 @@ class ConsistencyPlan(ConsistencyConfig):
 class Plan(Config):
     preset: Preset
     mixed_precision: Literal["no", "fp16", "bf16"]
+    model: ModelPlan
+    augment: AugmentPlan
     sieve: SievePlan
     consistency: ConsistencyPlan

@@ -43,6 +43,7 @@ _PRESETS: dict[Preset, Settings] = {
         "consistency": {"strong_clean": True, "reviews": 10},
     },
     "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True}},
+    "pretrained-large": {"model": {"name": "facebook/dinov2-base", "frozen": True}},
 }
 # Ours: the authors released nothing for CIFAR-100. These follow the same group's later code, UCSC-REAL/CAL.
 _PAPER_CIFAR100 = {
@@ -54,15 +55,27 @@ _PAPER_CIFAR100 = {
 _RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
 _LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
+# The head is trained already, and self-supervised features are easily spoilt.
+_THAWING = flatten(
+    {
+        "consistency": {
+            "epochs": 4,
+            "batch_size": 48,
+            "optimiser": {"learning_rate": 1e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0},
+        }
+    }
+)
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
 # Epochs of the two stages for 50,000 images.
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
     "pretrained": (5, 10),
+    "pretrained-large": (5, 10),
     "full": (20, 200),
     "paper": (100, 1600),
 }
+_PHOTO_SIDE = 224
 _BATCH_SIZE = 256
 _LEARNING_RATES = {"muon": 0.2, "sgd": 0.1, "adamw": 3e-3}  # at that batch size
 _FEWEST_STEPS_PER_EPOCH = 20
@@ -74,33 +87,37 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     merged = settings_of(Config()) | settings | chosen
     model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
     if model.from_hub:
-        settings["data.image_size"] = merged["model.input_size"]
+        # Small pictures such as CIFAR's gain little from being blown up further.
+        settings["model.input_size"] = _PHOTO_SIDE if merged["data.name"] == "images" else ModelConfig.input_size
+        settings |= {"data.image_size": (settings | chosen)["model.input_size"], "data.fit": "pad"}
     if preset == "paper":
         return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})
     if model.from_hub:
-        return settings | (_LINEAR_HEAD if model.frozen else _FINE_TUNING)
+        thawing = _THAWING if merged["model.fine_tune"] else {}
+        return settings | (_LINEAR_HEAD | thawing if model.frozen else _FINE_TUNING)
     if model.name == CUSTOM_MODEL:
         return settings | _UNKNOWN_NETWORK
     return settings | (_RESNET if model.name != "fastnet" else {})
 
 
-def fit_to_data(config: Config, images: int, rule_defaults: Settings) -> Plan:
+def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
     """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
     stretch = min(max(math.sqrt(50_000 / images), 1), 2)
     first, second = _EPOCHS[config.preset or "fast"]
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
-    derived = rule_defaults | {
+    derived = defaults | {
         "sieve.epochs": round(first * stretch),
         "sieve.batch_size": batch_size,
         "consistency.epochs": round(second * stretch),
         "consistency.batch_size": round(batch_size * 0.75),
     }
     settings = settings_of(config)
-    for stage, most in (("sieve", 1.0), ("consistency", 0.5)):  # stage two should not undo stage one
+    # Stage two should not undo stage one, and has fewer wrong labels to be held back from.
+    for stage, most, restraint in (("sieve", 1.0, 1.0), ("consistency", 0.5, 1 / 3)):
         kind = settings[f"{stage}.optimiser.kind"]
         # Even a linear head memorises a small set's wrong labels unless it is held back.
         decay = min(200 / math.sqrt(images), 10.0) if config.model.frozen and kind == "adamw" else 0.0
-        derived[f"{stage}.optimiser.weight_decay"] = round(decay, 3)
+        derived[f"{stage}.optimiser.weight_decay"] = round(restraint * decay, 3)
         factor = min(math.sqrt(batch_size / _BATCH_SIZE), most)
         derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind], 5)
     return build_plan(settings | {name: value for name, value in derived.items() if settings[name] is None})

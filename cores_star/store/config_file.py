@@ -12,7 +12,9 @@ from cores_star.common.files import write_bytes
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings, check_settings, flatten
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Settings that version 1 lacks, with the values that say what it did.
+_AS_IN_VERSION_1 = {"data.fit": "stretch", "model.embedding": "fp32", "model.fine_tune": False}
 _MOST_BYTES = 2**20
 _LIBRARIES = ("cores-star", "torch", "torchvision", "kornia", "accelerate", "numpy")
 _RECORDS = ("format_version", "versions", "data_fingerprint")
@@ -35,12 +37,14 @@ def read_config(path: Path) -> tuple[Settings, str | None]:
             raise ValueError("it is larger than 1 MiB")
         content = json.loads(path.read_bytes())
         check_format_version(path, content.get("format_version", 1), FORMAT_VERSION)
-        settings = checked_settings(path, {name: value for name, value in content.items() if name not in _RECORDS})
-        return settings, content.get("data_fingerprint")
+        nested = {name: value for name, value in content.items() if name not in _RECORDS}
+        return checked_settings(path, nested, content.get("format_version", FORMAT_VERSION)), content.get(
+            "data_fingerprint"
+        )
 
 
-def checked_settings(source: Path, nested: dict[str, Any]) -> Settings:
-    settings = flatten(nested)
+def checked_settings(source: Path, nested: dict[str, Any], format_version: int) -> Settings:
+    settings = (_AS_IN_VERSION_1 if format_version == 1 else {}) | flatten(nested)
     try:
         check_settings(settings)
     except CoresStarError as error:

@@ -1,7 +1,7 @@
 """The sieve's verdict on every training image, and its file `split.npz`."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from cores_star.common.files import atomic_write
 from cores_star.store.arrays import read_npy, read_npz
 from cores_star.store.config_file import checked_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_DETAILS = {"alternatives": "i", "chances": "f", "evidence": "f"}
 _REMEDY = "Pass the split.npz of a run, or the authors' *_noise_pred.npy."
 
 
@@ -29,6 +30,8 @@ class Split:
     fingerprint: str
     settings: dict[str, Any]
     """Those of the run that made it, by flag name."""
+    details: dict[str, np.ndarray] = field(default_factory=dict)
+    """The adaptive rule's `alternatives`, their `chances` and its `evidence`. Version 1 has none."""
 
 
 def save_split(path: Path, split: Split) -> None:
@@ -43,6 +46,7 @@ def save_split(path: Path, split: Split) -> None:
             class_names=np.array(split.class_names),
             fingerprint=split.fingerprint,
             settings=json.dumps(split.settings),
+            **split.details,  # type: ignore[arg-type]
         )
 
 
@@ -62,14 +66,19 @@ def load_split(path: str | Path) -> Split:
         for name, kinds in (("ids", "iU"), ("labels", "i"), ("clean", "b"), ("scores", "f")):
             if stored[name].shape != (count,) or stored[name].dtype.kind not in kinds:
                 raise ValueError(f"{name} has the wrong length or type")
+        details = {name: stored[name] for name in _DETAILS if name in stored}
+        for name, values in details.items():
+            if (values.dtype.kind, values.shape) != (_DETAILS[name], () if name == "evidence" else (count,)):
+                raise ValueError(f"{name} has the wrong length or type")
         return Split(
+            details=details,
             ids=stored["ids"],
             labels=stored["labels"],
             clean=stored["clean"],
             scores=stored["scores"],
             class_names=[str(name) for name in stored["class_names"]],
             fingerprint=str(stored["fingerprint"]),
-            settings=checked_settings(path, json.loads(str(stored["settings"]))),
+            settings=checked_settings(path, json.loads(str(stored["settings"])), stored["format_version"].item()),
         )
 
 

@@ -15,6 +15,7 @@ from cores_star.common.errors import brief
 MOST_PIXELS = 150_000_000
 # Formats such as EPS are left out because Pillow hands them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+_PADDING = (128, 128, 128)
 _IN_FLIGHT = 256
 _MOST_THREADS = 16
 
@@ -41,12 +42,15 @@ def open_upright(path: Path, side: int) -> Image.Image:
     return image.convert("RGB")
 
 
-def decode(path: Path, height: int, width: int) -> np.ndarray | str:
+def decode(path: Path, height: int, width: int, fit: str = "stretch") -> np.ndarray | str:
     """uint8 pixels, [3, height, width], or the reason why there are none. Nothing is cropped away."""
     if not path.is_file():
         return "missing"
     try:
-        image = open_upright(path, max(height, width)).resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+        image = open_upright(path, max(height, width))
+        if fit == "pad":
+            image = _padded(image, width, height)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
     except Image.DecompressionBombError:
         return f"larger than the limit of {MOST_PIXELS:,} pixels"
     except UnidentifiedImageError:
@@ -54,6 +58,12 @@ def decode(path: Path, height: int, width: int) -> np.ndarray | str:
     except Exception as error:
         return brief(error)
     return np.asarray(image).transpose(2, 0, 1)
+
+
+def _padded(image: Image.Image, width: int, height: int) -> Image.Image:
+    if min(image.size) * min(width, height) < max(image.size):  # a sliver would round to no pixel at all
+        image = image.resize((width, 1) if image.width > image.height else (1, height))
+    return ImageOps.pad(image, (width, height), Image.Resampling.BICUBIC, color=_PADDING)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

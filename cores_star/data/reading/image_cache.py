@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,14 +27,17 @@ class Decoded:
     """Why each of the others is not, by position."""
 
 
-def decode_cached(paths: list[Path], folder: Path, side: int) -> Decoded:
-    home = cache_folder(f"images-v{FORMAT_VERSION}") / _hashed(f"{folder.resolve()} {side}")
+def decode_cached(paths: list[Path], side: int, fit: str) -> Decoded:
+    # By the images' own folder, so that a corrected table finds them wherever it was saved.
+    paths = [Path(os.path.realpath(path)) if ".." in path.parts else path.absolute() for path in paths]
+    folder = os.path.commonpath([path for path in paths if path.anchor == paths[0].anchor] or [Path()])
+    home = cache_folder(f"images-v{FORMAT_VERSION}") / _hashed(f"{folder} {side} {fit}")
     home.mkdir(parents=True, exist_ok=True)
     stamps = [_stamp(path) for path in paths]
     index = home / f"{_hashed(' '.join(stamps))}.json"
     with FileLock(home / ".lock"):
         if (stored := _read(index, side)) is None:
-            _build(index, paths, stamps, side)
+            _build(index, paths, stamps, side, fit)
             if (stored := _read(index, side)) is None:
                 raise CoresStarError(f"Cannot read back {index}. Set CORES_STAR_CACHE to another folder.")
         index.touch()
@@ -74,7 +78,7 @@ def _read(index: Path, side: int) -> tuple[Decoded, list[str]] | None:
         return None
 
 
-def _build(index: Path, paths: list[Path], stamps: list[str], side: int) -> None:
+def _build(index: Path, paths: list[Path], stamps: list[str], side: int, fit: str) -> None:
     known: dict[str, tuple[np.ndarray, int]] = {}
     for earlier in _newest_first(index.parent):
         if stored := _read(earlier, side):
@@ -84,7 +88,7 @@ def _build(index: Path, paths: list[Path], stamps: list[str], side: int) -> None
         if stamps[position] in known:
             images, row = known[stamps[position]]
             return images[row]
-        return "missing" if stamps[position] == "missing" else decode(paths[position], side, side)
+        return "missing" if stamps[position] == "missing" else decode(paths[position], side, side, fit)
 
     readable, problems = [], {}
     with atomic_write(index.with_suffix(".pixels")) as file:

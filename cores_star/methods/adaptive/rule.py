@@ -2,31 +2,29 @@
 
 from functools import partial
 
-from cores_star.methods.adaptive.scores import THRESHOLD, adaptive_scores
+from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve
 from cores_star.methods.adaptive.stage_two import AdaptiveConsistency
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
-from cores_star.methods.base import Rule, Session, Verdict
+from cores_star.methods.base import Rule
 from cores_star.settings.plan import Plan
 
-
-def _judge(session: Session, tuning: Tuning) -> Verdict:
-    logits = (session.logits() - session.log_frequencies()).cpu()  # the rule fits the frequencies itself
-    scores = adaptive_scores(logits, session.labels, "final", tuning)[0]
-    return Verdict.from_scores(scores, session.labels, THRESHOLD, logits)
+# In the ablation, neither the regulariser nor a frozen backbone's strong views earned their cost.
+_DEFAULTS = {"sieve.beta": 0.0, "sieve.start": 0.0, "augment.cached_views": 0}
 
 
 def _extra_epochs(plan: Plan) -> int:
-    """A review or a warm start is a forward pass over all images, a third of an epoch's work."""
-    return round((min(plan.consistency.reviews, plan.consistency.epochs) + plan.consistency.warm_start) / 3)
+    """Judging a network's features takes a forward pass over all images, a third of an epoch's work."""
+    passes = plan.sieve.epochs + min(plan.consistency.reviews, plan.consistency.epochs)
+    return 0 if plan.model.frozen else round(passes / 3)
 
 
 def adaptive_rule(tuning: Tuning) -> Rule:
     return Rule(
         stage_one=partial(AdaptiveSieve, tuning=tuning),
         stage_two=partial(AdaptiveConsistency, tuning=tuning),
-        judge=partial(_judge, tuning=tuning),
-        defaults=lambda config, classes: {"sieve.beta": tuning.beta, "sieve.start": tuning.start},
+        judge=partial(examine_session, tuning=tuning),
+        defaults=lambda config, classes: _DEFAULTS,
         score_meaning="the estimated probability that the label is wrong; above 0.5 it is flagged",
         extra_epochs=_extra_epochs,
     )

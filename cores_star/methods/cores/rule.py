@@ -9,9 +9,8 @@ from cores_star.settings.flat import Settings
 
 
 def _judge(session: Session) -> Verdict:
-    logits = session.predictions()
-    scores = sieve_scores(logits, session.labels.clamp(min=0))
-    return Verdict.from_scores(scores, session.labels, Sieve.threshold, logits)
+    scores = sieve_scores(session.predictions(), session.labels.clamp(min=0))
+    return Verdict.from_scores(scores, session.labels, 0.0)
 
 
 def _defaults(config: Config, classes: int) -> Settings:
@@ -19,7 +18,7 @@ def _defaults(config: Config, classes: int) -> Settings:
     beta = min(classes / 5, max(2.0, classes / 10))
     if config.preset == "fast" and not config.model.frozen:
         beta = min(beta, 2.0)  # it is at full strength after one epoch, when more would collapse a whole network
-    return {"sieve.beta": beta, "sieve.start": 0.31}
+    return {"sieve.beta": beta, "sieve.start": 0.31, "augment.cached_views": 1}
 
 
 PAPER = Rule(

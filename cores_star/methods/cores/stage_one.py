@@ -33,10 +33,9 @@ class SieveEpoch(Epoch):
 
 
 class Sieve(LabelledObjective[SieveEpoch]):
-    """Another rule overrides `visit`, `epoch_scores` and `threshold`."""
+    """Another rule overrides `visit`, `epoch_scores` and `verdict`."""
 
     name = "sieve"
-    threshold = 0.0
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -51,7 +50,7 @@ class Sieve(LabelledObjective[SieveEpoch]):
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict.from_scores(self.scores, self.session.labels, self.threshold)
+        return Verdict.from_scores(self.scores, self.session.labels, 0.0)
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> SieveEpoch:
         beta = beta_at(number, self.plan.sieve)
@@ -68,16 +67,17 @@ class Sieve(LabelledObjective[SieveEpoch]):
         prior = label_prior(self.session.labels.clamp(min=0), self.session.classes, kept) ** self.plan.sieve.prior_power
         return (prior / prior.sum().clamp(min=1e-12)).to(self.device)
 
-    def visit(self, logits: Tensor, index: Tensor, real: Tensor, epoch: SieveEpoch) -> tuple[Tensor, Tensor]:
-        """Record a visit. Returns the logits to train on, and how much of each sample to keep, from 0 to 1."""
+    def visit(self, logits: Tensor, index: Tensor, real: Tensor, epoch: SieveEpoch) -> Tensor:
+        """Record a visit. Returns how much of each sample to keep, from 0 to 1."""
         self._visit_scores.add(index, sieve_scores(logits, self.labels[index]) * real)
-        return logits, sieve_keep(logits, self.labels[index]).float()
+        return sieve_keep(logits, self.labels[index]).float()
 
     def loss(self, network: nn.Module, batch: Batch, epoch: SieveEpoch) -> Loss:
         (rows,) = batch
         index, shares = self.on_device(rows)
         labels, real = self.labels[index], shares > 0
-        logits, keep = self.visit(network(self.views.weak(rows)).float(), index, real, epoch)
+        logits = network(self.views.weak(rows)).float()
+        keep = self.visit(logits, index, real, epoch)
         keep = keep * real if epoch.sieving else real.float()
         self._visit_kept.add(index, keep)
         if self.plan.sieve.regulariser == "confidence":

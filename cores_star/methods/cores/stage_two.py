@@ -26,7 +26,6 @@ def consistency_weight(corrupted_share: float) -> float:
 @dataclass(frozen=True, kw_only=True)
 class ConsistencyEpoch(Epoch):
     weight: float
-    logit_shift: Tensor
 
 
 class Consistency(LabelledObjective[ConsistencyEpoch]):
@@ -36,10 +35,7 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         """Without a `weight`, it follows from the split."""
         super().__init__(session)
         self.epochs, self.optimiser = self.plan.consistency.epochs, self.plan.consistency.optimiser
-        self.verdict, self.weight = Verdict(verdict.clean.clone(), verdict.scores.clone()), weight
-
-    def take_over(self, network: nn.Module) -> None:
-        """Called before a start from stage one's weights."""
+        self.verdict, self.weight = verdict, weight
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
         clean, corrupted = self.verdict.clean.nonzero()[:, 0], (~self.verdict.clean).nonzero()[:, 0]
@@ -50,9 +46,11 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
             size = corrupted_batch_size(min(size, len(clean)), share)
             parts.append(cut(cycled(corrupted, size * len(parts[0]), generator), size, generator))
         batches = list(zip(*parts, strict=True))
-        return ConsistencyEpoch(number=number, batches=batches, weight=weight, logit_shift=self.logit_shift())
+        return ConsistencyEpoch(number=number, batches=batches, weight=weight)
 
-    def forward(self, network: nn.Module, clean: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, network: nn.Module, clean: Tensor, corrupted: Rows, epoch: ConsistencyEpoch
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Logits of the clean batch, the weak views and the strong views, from one pass."""
         inputs = [clean, self.views.weak(corrupted), self.views.strong(corrupted)]
         return network(torch.cat(inputs)).split([len(part) for part in inputs])
@@ -63,9 +61,9 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         if len(batch) == 1:
             logits, consistency = network(inputs), shares.new_zeros(())
         else:
-            logits, weak, strong = self.forward(network, inputs, batch[1])
+            logits, weak, strong = self.forward(network, inputs, batch[1], epoch)
             consistency = (consistency_loss(weak, strong) * self.on_device(batch[1])[1]).sum()
-        fit = (cross_entropy(logits + epoch.logit_shift, self.labels[index]) * shares).sum()
+        fit = (cross_entropy(logits, self.labels[index]) * shares).sum()
         return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:

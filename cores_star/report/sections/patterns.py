@@ -7,9 +7,11 @@ from cores_star.report.templates import fill
 
 _HTML = """<section id="patterns">
 <div><h2>Flagged share per class</h2><div class="scroll"><table id="per-class">
-  <thead><tr><th>Given label<th>Images<th>Kept<th>Flagged<th><tbody>
+  <thead><tr><th>Given label<th>Images<th>Kept{% if accuracy %}<th>Accuracy{% endif %}<th>Flagged<th><tbody>
   {% for label, count in images.items() %}{% set share = "%.1f%%" % (100 * flagged[label] / count) %}
-  <tr><td>{{ names[label] }}<td>{{ count }}<td>{{ count - flagged[label] }}<td>{{ share }}
+  <tr><td>{{ names[label] }}<td>{{ count }}<td>{{ count - flagged[label] }}
+  {% if accuracy %}<td>{{ "%.0f%%" % (100 * accuracy[names[label]]) if names[label] in accuracy }}{% endif %}
+  <td>{{ share }}
   <td><div class="bar" style="width: {{ share }}"></div>{% endfor %}
 </table></div></div>
 <div><h2>Commonest confusions</h2><div class="scroll"><table id="confusions">
@@ -25,4 +27,11 @@ def render(outcome: Outcome) -> str:
     images, flagged = Counter(labels[outcome.labelled].tolist()), Counter(labels[outcome.flagged].tolist())
     pairs = Counter(zip(labels[outcome.flagged].tolist(), outcome.suggested[outcome.flagged].tolist(), strict=True))
     by_share = dict(sorted(images.items(), key=lambda item: -flagged[item[0]] / item[1]))
-    return fill(_HTML, names=outcome.data.class_names, images=by_share, flagged=flagged, pairs=pairs.most_common(30))
+    return fill(
+        _HTML,
+        names=outcome.data.class_names,
+        images=by_share,
+        accuracy=outcome.class_accuracy,
+        flagged=flagged,
+        pairs=pairs.most_common(30),
+    )

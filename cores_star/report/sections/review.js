@@ -32,7 +32,7 @@ const KINDS = {
   unlabelled: (row) => data.given[row] === UNLABELLED,
   all: () => true,
 };
-const openSuggestions = () => listed.filter((row) => decision(row) === undefined && data.suggested[row] !== data.given[row]);
+const openSuggestions = () => listed.filter((row) => decision(row) === undefined && (data.flagged[row] || data.given[row] === UNLABELLED));
 
 function saveDecisions() {
   try {
@@ -64,6 +64,7 @@ function makeCard(row) {
   part("id").textContent = data.ids[row];
   part("given").textContent = className(given) || "(none)";
   part("suggested").textContent = className(suggested);
+  if (!data.flagged[row] && given !== UNLABELLED) part("suggested").previousElementSibling.textContent = "Next best";
   part("score").textContent = given === UNLABELLED ? "" : data.scores[row].toFixed(3);
   card.classList.toggle("flagged", Boolean(data.flagged[row]));
 
@@ -83,7 +84,7 @@ function makeCard(row) {
     change.value = other ? label : "";
     change.classList.toggle("chosen", other);
     part("accept").setAttribute("aria-pressed", label === suggested);
-    part("reject").setAttribute("aria-pressed", label === given && label !== suggested);
+    part("reject").setAttribute("aria-pressed", label === given);
     card.classList.toggle("reviewed", label !== undefined);
   };
   const decide = (label) => {
@@ -96,7 +97,6 @@ function makeCard(row) {
   };
   part("accept").onclick = () => decide(decision(row) === suggested ? undefined : suggested);
   part("reject").onclick = () => decide(decision(row) === given ? undefined : given);
-  part("reject").disabled = given === suggested;
   change.onchange = () => decide(change.value === "" ? undefined : Number(change.value));
   show();
   return card;

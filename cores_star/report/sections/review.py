@@ -41,7 +41,7 @@ def _rows(outcome: Outcome) -> dict[str, Any]:
         "classes": data.class_names,
         "ids": ids,
         "given": data.labels[order].tolist(),
-        "suggested": outcome.suggested[order].tolist(),
+        "suggested": outcome.alternatives[order].tolist(),
         "scores": outcome.scores[order].astype(float).round(3).tolist(),
         "flagged": outcome.flagged[order].astype(int).tolist(),
         "heldOut": held_out,
