@@ -1,9 +1,10 @@
 """Our methods and cleanlab on a case's features. Ours run on the product's own loop, and write nothing."""
 
 import contextlib
+import copy
 import io
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from unittest.mock import Mock
 
@@ -19,6 +20,7 @@ from cores_star.engine.runtime import open_runtime
 from cores_star.methods.base import Session, Verdict
 from cores_star.methods.registry import METHODS, RULES
 from cores_star.models.classifier import linear_head
+from cores_star.models.pair import Pair
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.run.scoring import class_accuracies
 from cores_star.settings.flat import Settings
@@ -52,6 +54,9 @@ class _InMemory(Session):
 
     def for_stage_two(self) -> Session:
         return self
+
+    def with_peer(self) -> Session:
+        return replace(self, network=Pair(self.network, copy.deepcopy(self.network)))
 
     def predictions(self) -> Tensor:
         return self.logits().cpu()

@@ -62,6 +62,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(digits_run, interrupt, epochs
     "flags",
     [
         ("--sieve.rule", "paper", "--sieve.split_at", 0.3, "--sieve.optimiser.kind", "sgd"),
+        ("--method", "elr"),
+        ("--method", "dividemix", "--consistency.epochs", 12),
         ("--method", "ce-adjusted", "--sieve.optimiser.kind", "adamw", "--sieve.optimiser.learning_rate", 0.01),
     ],
 )

@@ -55,8 +55,12 @@ def build_optimiser(network: nn.Module, config: OptimiserPlan) -> torch.optim.Op
         return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)
     if config.kind == "adamw":
         # A new head on a pretrained body has further to go than the body has.
-        head = [parameter for name, parameter in network.named_parameters() if name.startswith("head.")]
-        fine_tuning = hasattr(network, "preprocess") and bool(head)
+        head = [
+            parameter
+            for name, parameter in network.named_parameters()
+            if name.startswith(("head.", "first.head.", "second.head."))
+        ]
+        fine_tuning = hasattr(getattr(network, "first", network), "preprocess") and bool(head)
         body = [parameter for parameter in parameters if not any(parameter is other for other in head)]
         groups: list[dict[str, Any]] = [
             {"params": body, "scale_free": True},

@@ -96,6 +96,10 @@ class Session(ABC):
         """With stage one's weights or fresh ones, and with the backbone thawed if it is to be fine-tuned."""
 
     @abstractmethod
+    def with_peer(self) -> "Session":
+        """Whose network is a `Pair` of this one, which is scored and exported, and one with other first weights."""
+
+    @abstractmethod
     def predictions(self) -> Tensor:
         """The exported model's logits for every training image, on the CPU."""
 

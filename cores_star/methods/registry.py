@@ -26,6 +26,10 @@ class Entry:
 METHODS = {
     "ce": Entry("cross-entropy", "cores_star.methods.baselines:ce"),
     "ce-adjusted": Entry("ce, predicting without the label frequencies", "cores_star.methods.baselines:ce_adjusted"),
+    "gce": Entry("generalised cross-entropy", "cores_star.methods.gce:fit"),
+    "co-teaching": Entry("two networks pick each other's samples", "cores_star.methods.co_teaching:fit"),
+    "elr": Entry("early-learning regularisation", "cores_star.methods.elr:fit"),
+    "dividemix": Entry("two networks divide the data for MixMatch", "cores_star.methods.dividemix:fit"),
     "cores": Entry("stage one alone", "cores_star.methods.two_stages:cores", stages=1),
     "clean-only": Entry("both stages, without consistency", "cores_star.methods.two_stages:clean_only", stages=2),
     "star": Entry("both stages", "cores_star.methods.two_stages:star", stages=2),

@@ -99,7 +99,7 @@ def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
     lines = {"Flagged as wrong": f"{int(outcome.flagged.sum()):,} labels ({metrics['flagged_share']:.1%})"}
     if not (outcome.sieved or outcome.config.model.frozen):
-        lines["Flagged as wrong"] += "; without a sieve the noise is learnt, so use --method star to find them"
+        lines["Flagged as wrong"] += "; a method without a sieve misses many, so use --method star to find them"
     if "estimated_noise_rate" in metrics:
         lines["Estimated wrong"] = f"{metrics['estimated_noise_rate']:.1%} of the labels"
     if metrics["test_accuracy"] is not None:

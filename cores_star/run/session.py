@@ -1,5 +1,6 @@
 """The session that a method is given: its stages run on the one loop, and hand over through the run's folder."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from cores_star.engine.objective import Objective
 from cores_star.engine.views import PixelViews
 from cores_star.methods.base import Session, Verdict
 from cores_star.models.classifier import Classifier
+from cores_star.models.pair import Pair
 from cores_star.run import handover
 from cores_star.run.scoring import Scorer
 from cores_star.store.run_folder import RunFolder, stage_one_weights
@@ -35,6 +37,11 @@ class RunSession(Session):
 
         self._trainer.fit(self.network, objective, observe)
         self._classifier.logit_shift.copy_(objective.logit_shift())  # a resumed stage may have had no epoch left
+
+    def with_peer(self) -> Session:
+        peer = copy.deepcopy(self.network)
+        peer.load_state_dict(self._fresh_weights())
+        return replace(self, network=Pair(self.network, peer))
 
     def predictions(self) -> Tensor:
         return (self.logits() + self._classifier.logit_shift).cpu()

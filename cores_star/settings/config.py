@@ -173,7 +173,7 @@ class OptimiserConfig(Section):
 
 @dataclass(frozen=True, kw_only=True)
 class SieveConfig(Section):
-    """Stage one. Its batch size and optimiser also serve ce and ce-adjusted."""
+    """Stage one. Its batch size and optimiser also serve the baselines."""
 
     rule: str = "adaptive"
     """A name in methods.registry.RULES."""
@@ -247,6 +247,8 @@ class Config(Section):
     """A name in methods.registry.METHODS."""
     seed: int = 0
     """Seed of the weights, the order and the augmentation."""
+    assumed_noise: float = 0.4
+    """The share of wrong labels that co-teaching is told. No other method asks for it."""
     split: str | None = None
     """Run stage two alone, from a split.npz or the authors' *_noise_pred.npy."""
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
@@ -268,6 +270,7 @@ class Config(Section):
 
     def _check(self) -> None:
         _within("seed", self.seed, 0, 2**63, below=True)
+        _within("assumed_noise", self.assumed_noise, 0, 1, below=True)
         _within("accumulation", self.accumulation, 1, 1024)
         _within("threads", self.threads, 1, 1024)
 

@@ -1,0 +1,44 @@
+"""Early-learning regularisation: Liu, Niles-Weed, Razavian and Fernandez-Granda, NeurIPS 2020."""
+
+import torch
+from torch import Tensor, nn
+
+from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.engine.tally import Tally
+from cores_star.methods.base import Session, Verdict
+from cores_star.methods.baselines import Supervised
+from cores_star.methods.cores.losses import cross_entropy
+
+
+def elr_losses(logits: Tensor, labels: Tensor, targets: Tensor, strength: float) -> Tensor:
+    """`CE + lambda * log(1 - <p, t>)`, where t is a running mean of earlier predictions."""
+    agreement = (logits.softmax(1) * targets).sum(1)
+    return cross_entropy(logits, labels) + strength * (1 - agreement).clamp(min=1e-4).log()
+
+
+class Elr(Supervised):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        # The paper's values for CIFAR-10 and for CIFAR-100.
+        self.strength, self.momentum = (3.0, 0.7) if session.classes < 100 else (7.0, 0.9)
+        self.targets = torch.zeros(len(self.labels), session.classes, device=self.device)
+        self._updated = Tally(session.runtime, self.targets.shape, self.device)
+
+    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
+        index, shares = self.on_device(batch[0])
+        logits = network(self.views.weak(batch[0])).float()
+        targets = logits.detach().softmax(1).lerp(self.targets[index], self.momentum)
+        self._updated.add(index, targets * (shares > 0)[:, None])
+        return Loss((elr_losses(logits, self.labels[index], targets, self.strength) * shares).sum(), {})
+
+    def end_epoch(self, network: nn.Module, epoch: Epoch) -> dict[str, float]:
+        self.targets = self._updated.collect()
+        return {}
+
+    def state(self) -> dict[str, Tensor]:
+        return {"targets": self.targets}
+
+
+def fit(session: Session) -> Verdict:
+    session.fit(Elr(session))
+    return session.judge()
