@@ -1,4 +1,4 @@
-"""CORES²* on CIFAR-100 with 40% instance-dependent label noise.
+"""Both stages on CIFAR-100 with 40% instance-dependent label noise. Add --preset paper for CORES²*.
 
 accelerate launch recipes/cifar100_star.py
 """

@@ -1,4 +1,4 @@
-"""CORES²* on CIFAR-10 with 40% instance-dependent label noise.
+"""Both stages on CIFAR-10 with 40% instance-dependent label noise. Add --preset paper for CORES²*.
 
 accelerate launch recipes/cifar10_star.py
 """

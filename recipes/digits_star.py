@@ -1,4 +1,4 @@
-"""The offline quick start: CORES²* on handwritten digits with 40% instance-dependent label noise.
+"""The offline quick start: both stages on handwritten digits with 40% instance-dependent label noise.
 
 accelerate launch recipes/digits_star.py
 """

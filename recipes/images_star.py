@@ -1,4 +1,4 @@
-"""CORES²* on your own images: a folder of class folders, or a table of paths and labels.
+"""Find the wrong labels in your own images: a folder of class folders, or a table of paths and labels.
 
 accelerate launch recipes/images_star.py --data.root photos/
 """

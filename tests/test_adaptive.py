@@ -1,6 +1,6 @@
 """The adaptive rule on made-up features, where the truth is known."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import pytest
 import torch
@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from cores_star import wrong_label_probability
 from cores_star.methods.adaptive import examination
 from cores_star.methods.adaptive.examination import examine
+from cores_star.methods.adaptive.lookalikes import allow_for_lookalikes, lookalike_share
 from cores_star.methods.adaptive.opinions import Opinions
 from cores_star.methods.adaptive.tuning import TUNING
 
@@ -93,26 +94,23 @@ def test_a_set_too_large_to_fit_whole_and_unlabelled_images_are_judged_by_the_re
     assert not verdict.clean[unlabelled].any() and not verdict.scores[unlabelled].any()
 
 
-def on_a_ring(label_blur, careless, count=2000):
-    """Twenty classes that look like their neighbours, and a labeller who sees each image blurred."""
-    generator = torch.Generator().manual_seed(0)
-    true = torch.arange(count) % 20
-    place = true + 0.3 * torch.randn(count, generator=generator)
-    looks = (-((place[:, None] - torch.arange(20) + 10) % 20 - 10).square() / 4).exp()
-    labels = (place + label_blur * torch.randn(count, generator=generator)).round().long() % 20
-    near = (true + torch.randint(-2, 3, true.shape, generator=generator)) % 20
-    labels = torch.where(torch.rand(count, generator=generator) < careless, near, labels)
-    return looks + 0.1 * torch.randn(count, 20, generator=generator), labels, true
-
-
-def test_noise_between_lookalikes_is_not_taken_for_doubt():
-    features, labels, true = on_a_ring(label_blur=0.4, careless=0.3)
-    allowed, plain = (examine(features, labels, 20, tuning) for tuning in (TUNING, replace(TUNING, lookalike_power=0)))
-    assert f1(~allowed.clean, labels != true) > f1(~plain.clean, labels != true) + 0.01
+@pytest.mark.parametrize(("step", "share"), [(1, 0.2), (3, -0.2)], ids=["most similar", "least similar"])
+def test_only_common_noise_between_lookalikes_flattens_the_transition_matrix(step, share):
+    true = torch.arange(400) % 4
+    similarities = -((torch.arange(4) - true[:, None]) % 4).float()
+    labels = torch.where(torch.arange(400) < 80, (true + step) % 4, true)
+    assert lookalike_share(similarities, F.one_hot(true).float(), labels) == pytest.approx(share)
+    transition = torch.tensor([0.81, 0.09])
+    found = allow_for_lookalikes(transition, share, 0.5 ** (1 / TUNING.lookalike_power), TUNING)
+    assert found.tolist() == pytest.approx([0.9, 0.3] if share > 0 else [0.81, 0.09])
+    assert torch.equal(allow_for_lookalikes(transition, 0.02, 0.5, TUNING), transition)
 
 
 def test_confusing_lookalikes_is_no_evidence_against_right_labels():
-    features, _, true = on_a_ring(0, 0)
+    generator, true = torch.Generator().manual_seed(0), torch.arange(2000) % 20
+    place = true + 0.3 * torch.randn(2000, generator=generator)  # on a ring, where neighbours look alike
+    looks = (-((place[:, None] - torch.arange(20) + 10) % 20 - 10).square() / 4).exp()
+    features = looks + 0.1 * torch.randn(2000, 20, generator=generator)
     assert (features.argmax(1) != true).float().mean() > 0.08
     assert (wrong_label_probability(features, true) > 0.5).float().mean() < 0.02
 

@@ -16,7 +16,7 @@ from cores_star import CoresStarError, load_model, load_split
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.sources.table import read_table
 from cores_star.run.resolve import resolve_run
-from cores_star.settings.config import Config
+from cores_star.settings.config import Config, DataConfig
 from cores_star.settings.flat import settings_of
 from cores_star.store.config_file import read_config
 from cores_star.store.split import read_authors_split
@@ -42,7 +42,7 @@ def labels(path):
 
 
 def table(path):
-    return read_table(path, None, None)
+    return read_table(path, DataConfig())
 
 
 def fixture(name):

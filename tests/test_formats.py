@@ -1,4 +1,4 @@
-"""Files in fixtures/v1 were written by the first release and must open in every later one. Never regenerate them."""
+"""Files in fixtures/v* were written by releases and must open in every later one. Never regenerate them."""
 
 import copy
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import FIXTURES, metrics_of, run_recipe
+from helpers import FIXTURES, metrics_of, run_recipe, same_weights
 from safetensors.torch import load_file
 
 from cores_star import CoresStarError, load_model, load_split
@@ -19,7 +19,7 @@ from cores_star.store import tensor_files
 from cores_star.store.config_file import read_config
 from cores_star.store.tensor_files import prefixed
 
-V1 = FIXTURES / "v1"
+V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
 # What that release gave for the first test digit.
 FIRST_LOGITS = [-1.89839, -2.54079, -3.10968, -2.19032, -3.64336, -1.58714, -0.52751, -2.4573, -2.15332, -3.58958]
 
@@ -72,6 +72,16 @@ def test_a_config_replays_with_its_own_model_and_sizes():
     config = resolve_run({"data.name": "images"}, {}, Path("config.json"), None, False)
     assert (config.data.image_size, config.model.input_size, config.data.fit) == (98, 98, "stretch")
     assert (config.model.embedding, config.model.fine_tune, config.augment.cached_views) == ("fp32", False, 1)
+
+
+def test_version_2_opens_and_resumes_to_its_own_result():
+    run = Path(shutil.copytree(V2, "run", ignore=shutil.ignore_patterns("metrics.json", "model.*")))
+    assert set(load_split(V2).details) == {"alternatives", "chances", "evidence"}
+    run_recipe("digits", "--resume")
+    assert same_weights(run, V2) and metrics_of(run)["detection"] == metrics_of(V2)["detection"]
+    test = load_digits().held_out
+    predicted = load_model(V2)(torch.from_numpy(test.images)).argmax(1).numpy()
+    assert (predicted == test.labels).mean() == metrics_of(V2)["test_accuracy"]
 
 
 def test_files_from_a_later_release_ask_for_an_upgrade(monkeypatch):

@@ -4,13 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SHORT, metrics_of, read_csv, refusal, run_recipe, same_weights
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from cores_star import CoresStarError
 from cores_star.cli.main import main
 from cores_star.data.dataset import check_limits
 from cores_star.data.reading import decoding, image_cache
-from cores_star.data.sources.folders import list_class_folders
+from cores_star.data.sources.folders import list_folder
 from cores_star.settings.config import DataConfig
 
 GREY = np.repeat(np.linspace(30, 220, 24).astype(np.uint8)[:, None], 16, 1)
@@ -22,6 +22,12 @@ def rotated():
     return Image.fromarray(np.rot90(GREY)), {"exif": exif}
 
 
+def long_xmp():
+    info = PngImagePlugin.PngInfo()
+    info.add_itxt("XML:com.adobe.xmp", "x" * 1_200_000, zip=True)
+    return info
+
+
 FORMS = {
     "grey.JPG": lambda: (Image.fromarray(GREY), {}),
     "cmyk.jpg": lambda: (Image.fromarray(GREY).convert("CMYK"), {}),
@@ -31,6 +37,11 @@ FORMS = {
     "deep.png": lambda: (Image.fromarray(GREY.astype(np.uint16) * 257), {}),
     "deep.tiff": lambda: (Image.fromarray(GREY.astype(np.uint16) * 257), {}),
     "float.tif": lambda: (Image.fromarray(GREY.astype(np.float32) / 255), {}),
+    "plain.pgm": lambda: (Image.fromarray(GREY), {}),
+    "wavelets.jp2": lambda: (Image.fromarray(GREY), {}),
+    "rotated.tif": rotated,
+    "edited.png": lambda: (Image.fromarray(GREY), {"pnginfo": long_xmp()}),
+    "junk.png": lambda: (Image.fromarray(GREY), {"exif": b"Exif\0\0junk"}),
     "rotated.jpg": rotated,
 }
 
@@ -71,8 +82,9 @@ def test_stray_files_are_ignored_and_loose_images_are_unlabelled():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
     Path("b/loop").symlink_to(Path().absolute())
-    listing = list_class_folders(Path(), DataConfig())
+    listing = list_folder(Path(), DataConfig())
     assert (listing.ids, listing.labels) == (["b/1.png", "c.png", "été/deep/A.JPG"], ["b", "", "été"])
+    assert "1 .txt" in listing.notes[0]
 
 
 def test_the_cache_decodes_each_file_once_and_notices_changes(photos, monkeypatch):

@@ -7,6 +7,7 @@ from cores_star import CoresStarError
 from cores_star.data.listing import class_names_of
 from cores_star.data.reading import spreadsheets
 from cores_star.data.sources.table import read_table
+from cores_star.settings.config import DataConfig
 from cores_star.store.cells import escape, unescape
 
 CLEAN = "path,label\na/1.jpg,café\na/2.jpg,3\nb/3.jpg,\n"
@@ -20,6 +21,9 @@ VARIANTS = {
     "semicolons": ("sep=;\n" + CLEAN.replace(",", ";").replace(";3", ";3,0")).encode(),
     "title and blank rows": ("Labels, May 2026\n\n" + CLEAN.replace("\n", "\n,\n\n")).encode(),
     "no header": CLEAN.partition("\n")[2].encode(),
+    "spaces": "a/1.jpg   café\na/2.jpg 3\nb/3.jpg\n".encode(),
+    "note of two lines": 'path,label,note\na/1.jpg,café,"dark,\nblurred, old, torn"\na/2.jpg,3\nb/3.jpg'.encode(),
+    "spreadsheet error": CLEAN.replace("3.jpg,", "3.jpg,#DIV/0!").encode(),
     "padded": CLEAN.replace(",", " ,  ").replace("\n", "\xa0\n").encode(),
     "backslashes": CLEAN.replace("/", "\\").encode(),
     "decimal": CLEAN.replace(",3", ",3.0").encode(),
@@ -29,9 +33,9 @@ VARIANTS = {
 }
 
 
-def read(content, path_column=None, label_column=None):
+def read(content, path_column=None, label_column=None, **more):
     Path("table.csv").write_bytes(content)
-    listing = read_table(Path("table.csv"), path_column, label_column)
+    listing = read_table(Path("table.csv"), DataConfig(path_column=path_column, label_column=label_column, **more))
     return [path.replace("\\", "/") for path in listing.ids], listing.labels
 
 
@@ -62,6 +66,10 @@ def test_columns_can_be_chosen():
         (b"path,label,class\nx.jpg,a,b\n", "'label', 'class'.*--data.label_column"),
         (b"path,label\nx.jpg,salt, coarse\n", "Row 2 .* more cells"),
         (b'path,label\nx.jpg,"cat\ny.jpg,dog\n', "Row 2 .* opens a quote"),
+        (b'path,label,note\na.png,cat,\nb.png,dog,"blurry\nc.png,cat,\n', "Row 3 .* opens a quote"),
+        (b'path,label,note\na.png,cat,"\nb.png,dog,"\nc.png,cat,\n', "Row 2 .* opens a quote"),
+        (b'id,label,note\n1,cat,"odd\n2,dog,\n', "Row 2 .* opens a quote"),
+        pytest.param(b'path,label\na.png,"cat\n' + b"b.png,dog\n" * 20_000, "Row 2 .* opens a quote", id="long"),
         (b"path,label\n", "no rows"),
         (b"\x89PNG\x00\x01\x02 not a table at all", "not a table"),
     ],
@@ -69,6 +77,36 @@ def test_columns_can_be_chosen():
 def test_an_ambiguous_table_is_refused_with_its_cause(content, message):
     with pytest.raises(CoresStarError, match=message):
         read(content)
+
+
+def test_lists_without_a_header():
+    assert read(b"my photos/a  b.jpg 0\nimages/1/c.jpg 1\n") == (["images/1/c.jpg", "my photos/a  b.jpg"], ["1", "0"])
+    assert read(b"a.jpg, 3, 1\nb.jpg, 4, 2\n")[1] == ["3", "4"]
+    assert read(b"a.jpg, 3, 1\nb.jpg, 4, 2\n", None, "3") == (["a.jpg", "b.jpg"], ["1", "2"])
+    assert read(b"cat\ta.jpg\ndog\tb.jpg\n", "2", "1") == (["a.jpg", "b.jpg"], ["cat", "dog"])
+
+
+def test_a_sheet_is_asked_for_and_merged_labels_reach_every_row():
+    workbook = openpyxl.Workbook()
+    for sheet, label in ((workbook.active, "cat"), (workbook.create_sheet("May"), "dog")):
+        for row in (["path", "label"], ["a.jpg", label], ["b.jpg"]):
+            sheet.append(row)
+        sheet.merge_cells("B2:B3")
+    workbook.save("table.xlsx")
+    with pytest.raises(CoresStarError, match="Sheet, May.*--data.sheet"):
+        read(Path("table.xlsx").read_bytes())
+    assert read(Path("table.xlsx").read_bytes(), sheet="May")[1] == ["dog", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [("cp1251", ["кошка", "собака"]), ("gbk", ["猫咪", "小狗"]), ("shift_jis", ["ねこ", "いぬ"])],
+)
+def test_another_encoding_is_announced_and_can_be_named(encoding, labels, capsys):
+    content = "path,label\na.jpg,{}\nb.jpg,{}\n".format(*labels).encode(encoding)
+    assert read(content, encoding=encoding)[1] == labels and not capsys.readouterr().err
+    read(content)
+    assert "--data.encoding" in capsys.readouterr().err
 
 
 def test_too_many_rows_are_refused(monkeypatch):

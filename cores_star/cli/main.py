@@ -7,6 +7,7 @@ import tyro
 
 from cores_star.cli.compare import Compare
 from cores_star.cli.exits import short_exits
+from cores_star.cli.inspect import Inspect
 from cores_star.cli.predict import Predict
 from cores_star.cli.process import tune_process
 
@@ -19,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     with short_exits(lambda: "Run the same command again to continue." if comparing else ""):
         # compare takes the flags of its recipe too, which depend on the recipe.
         parsed = tyro.cli(  # type: ignore[call-overload]
-            Predict | Compare,
+            Inspect | Predict | Compare,
             args=arguments,
             prog="cores-star",
             description=_DESCRIPTION,

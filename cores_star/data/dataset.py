@@ -13,6 +13,7 @@ from cores_star.common.seeds import random_state
 
 UNLABELLED = -1
 MOST_IMAGES = 2_000_000
+MOST_LISTED = 5_000_000  # before --data.limit
 MOST_CLASSES = 5_000
 # The sieve holds a probability for every pair of image and class.
 MOST_IMAGE_CLASS_PAIRS = 250_000_000
@@ -45,6 +46,7 @@ class TrainingData:
     held_out: HeldOut | None = None
     folder: Path | None = None
     """What ids are relative to, if they are paths."""
+    pixel_range: tuple[float, float] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -94,5 +96,5 @@ def check_limits(images: int, class_names: list[str]) -> None:
     if images > MOST_IMAGES or images * classes > MOST_IMAGE_CLASS_PAIRS:
         raise CoresStarError(
             f"{images:,} images in {classes:,} classes pass the limit of {MOST_IMAGES:,} images or "
-            f"{MOST_IMAGE_CLASS_PAIRS:,} images times classes. Train on a part of them."
+            f"{MOST_IMAGE_CLASS_PAIRS:,} images times classes. Train on a part of them with --data.limit."
         )

@@ -3,16 +3,19 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.data.dataset import MOST_IMAGES
+from cores_star.data.dataset import MOST_LISTED
+from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|DIV/0!|(REF|VALUE|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|UNKNOWN|ERROR)!)")
+_PARTS = {"train": ("train", "training"), "test": ("test", "testing"), "val": ("val", "valid", "validation", "dev")}
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,52 @@ class Listing:
     """Paths from `folder`, as the user wrote them."""
     labels: list[str]
     """Empty for an unlabelled image."""
+    notes: tuple[str, ...] = ()
+    """What was decided or left out, for the user to read."""
+    held_out: "Listing | None" = None
+
+    def where(self, chosen: Sequence[bool]) -> "Listing":
+        return replace(self, ids=list(compress(self.ids, chosen)), labels=list(compress(self.labels, chosen)))
+
+    def noting(self, *notes: str) -> "Listing":
+        return replace(self, notes=(*self.notes, *notes))
 
 
-def list_images(folder: Path) -> list[str]:
-    ids = []
+def part_named(name: str) -> str | None:
+    return next((part for part, names in _PARTS.items() if name.strip().casefold() in names), None)
+
+
+def with_parts(parts: dict[str, Listing]) -> Listing:
+    """The training part, holding out the test part or, if that has no labels, the validation part."""
+    held = next((name for name in ("test", "val") if name in parts and any(parts[name].labels)), None)
+    roles = {"train": "trained on", held: "held out"}
+    uses = [f"{name} ({len(part.ids):,} images) is {roles.get(name, 'not used')}" for name, part in parts.items()]
+    return replace(parts["train"], held_out=parts.get(held or "")).noting(f"Parts: {'; '.join(uses)}.")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_hidden(path.name))
+
+
+def list_images(folder: Path) -> Listing:
+    """Every image under `folder`, without a label."""
+    ids, others = [], Counter[str]()
     for path in _walk(folder, frozenset()):
-        ids.append(path.relative_to(folder).as_posix())
-        if len(ids) > MOST_IMAGES:
-            raise CoresStarError(f"{folder} holds more than the limit of {MOST_IMAGES:,} images. Use a part of them.")
+        if is_image(path):
+            ids.append(path.relative_to(folder).as_posix())
+        else:
+            others[path.suffix.lower() or "without a suffix"] += 1
+        if len(ids) > MOST_LISTED:
+            raise CoresStarError(f"{folder} holds more than the limit of {MOST_LISTED:,} images. Use a part of them.")
     if not ids:
-        raise CoresStarError(f"{folder} holds no images. Expected JPEG, PNG, WebP, BMP or TIFF files.")
-    return sorted(ids)
+        raise CoresStarError(f"{folder} holds no images. Expected JPEG, PNG or another format that Pillow reads.")
+    kinds = listed([f"{count:,} {suffix}" for suffix, count in others.most_common()])
+    notes = (f"Skipped files that are not images: {kinds}.",) if others else ()
+    return Listing(folder, sorted(ids), [""] * len(ids), notes)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
@@ -40,27 +78,28 @@ def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     if real in ancestors:  # a link that leads back up
         return
     with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-                continue
-            if entry.is_dir():
-                yield from _walk(Path(entry.path), ancestors | {real})
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-                yield Path(entry.path)
+        for entry in (entry for entry in entries if not _is_hidden(entry.name)):
+            yield from _walk(Path(entry.path), ancestors | {real}) if entry.is_dir() else [Path(entry.path)]
 
 
 def locate(folder: Path, written: str) -> Path:
-    """The file that a written path means, allowing for Windows' slashes and macOS' decomposed accents."""
+    """The file that a written path means, allowing for Windows' slashes, macOS' accents and no suffix."""
     slashed = written.replace("\\", "/")
     for spelling in (written, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)):
-        if os.path.exists(folder / spelling):  # noqa: PTH110 (Path.exists raises on overlong names)
+        if os.path.isfile(folder / spelling):  # noqa: PTH113 (Path.is_file raises on overlong names)
             return folder / spelling
+    for suffix in () if has_image_suffix(written) else image_suffixes():
+        for spelling in (slashed + suffix, slashed + suffix.upper()):
+            if os.path.isfile(folder / spelling):  # noqa: PTH113
+                return folder / spelling
     return folder / slashed
 
 
 def tidy_label(text: str) -> str:
     text = text.encode(errors="backslashreplace").decode()  # a folder's name need not be valid UTF-8
     label = unicodedata.normalize("NFC", " ".join(text.split()))
+    if _SPREADSHEET_ERROR.fullmatch(label):
+        return ""
     whole_number = re.fullmatch(r"(-?\d+)[.,]0{1,2}", label)
     return whole_number[1] if whole_number else label
 

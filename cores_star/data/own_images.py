@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from cores_star.common.console import warn
+from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.seeds import random_state
 from cores_star.data.dataset import UNLABELLED, HeldOut, TrainingData, check_limits, seeded_subset
 from cores_star.data.listing import Listing, class_names_of, locate
+from cores_star.data.reading.decoding import range_of_files
+from cores_star.data.reading.depth import PixelRange, parse_range
 from cores_star.data.reading.image_cache import decode_cached
 from cores_star.data.reading.label_files import read_labels
-from cores_star.data.sources.folders import list_class_folders
-from cores_star.data.sources.table import list_table
+from cores_star.data.selection import paired_images
+from cores_star.data.sources.registry import list_source
 from cores_star.settings.config import DataConfig
 
-# Each lists a path's images and labels, or gives None if the path is of another layout. The first that knows it wins.
-SOURCES = {"a folder of class folders": list_class_folders, "a CSV, TSV or xlsx table": list_table}
 _PROBLEMS_SHOWN = 50
 
 
@@ -33,28 +33,30 @@ def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
     root = Path(settings.root or ".")
     listing = _list(root, "--data.root", settings)
     class_names = class_names_of(listing.labels, settings.root)
-    if root.is_dir() and (len(class_names) < 2 or {"train", "test"} <= set(class_names)):
+    if root.is_dir() and len(class_names) < 2:
         raise CoresStarError(
             f"--data.root needs one folder per class, but {settings.root} holds {listed(class_names) or 'no folders'}. "
             "Point it at the folder that holds the class folders, or at a table of paths and labels."
         )
-    check_limits(len(listing.ids), class_names)
+    check_limits(min(len(listing.ids), settings.limit or len(listing.ids)), class_names)
     labels = _numbered(listing, class_names)
     if settings.labels:
         labels = read_labels(settings.labels, len(labels), len(class_names), None)
     rows = seeded_subset(len(labels), settings.limit, seed)
 
     parts = {}
-    if settings.test:
-        test = _list(Path(settings.test), "--data.test", settings)
+    test = _list(Path(settings.test), "--data.test", settings) if settings.test else listing.held_out
+    if test and not settings.held_share:
+        test = test.held_out or test
         test_labels = _numbered(test, class_names)
         parts["test"] = (test, test_labels, np.flatnonzero(test_labels != UNLABELLED))
-    elif settings.validation:
-        held = _validation_rows(rows, labels, settings.validation, seed)
+    elif settings.held_share:
+        held = _validation_rows(rows, labels, settings.held_share, seed)
         parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
     parts["training"] = (listing, labels, rows)
 
-    loaded = {name: _load(*part, settings) for name, part in parts.items()}
+    pixel_range = _pixel_range(listing, rows, settings)
+    loaded = {name: _load(*part, settings, pixel_range) for name, part in parts.items()}
     problems = [problem for part in loaded.values() for problem in part.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
     training, held_out = loaded.pop("training"), None
@@ -70,6 +72,7 @@ def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
         source_size=len(labels),
         held_out=held_out,
         folder=listing.folder,
+        pixel_range=pixel_range,
     )
 
 
@@ -82,12 +85,32 @@ def report_problems(problems: list[str], skip: bool, flag: str) -> None:
     warn(f"skipping missing or unreadable images ({len(problems):,}):\n{lines}")
 
 
+def cautions(listing: Listing) -> list[str]:
+    if not (pairs := paired_images(listing)):
+        return []
+    return [
+        f"{len(pairs):,} images share their name with another, such as {' and '.join(pairs[0])}. If some are masks or "
+        "copies, leave them out with a pattern such as --data.exclude '*.png' or '*_mask.*'."
+    ]
+
+
 def _list(source: Path, flag: str, settings: DataConfig) -> Listing:
-    for list_source in SOURCES.values():
-        if listing := list_source(source, settings):
-            return listing
-    problem = "is of another kind" if source.exists() else "does not exist"
-    raise CoresStarError(f"{flag} takes {' or '.join(SOURCES)}, but {source} {problem}.")
+    listing = list_source(source, flag, settings)[1]
+    for note in listing.notes:
+        say(note)
+    for caution in cautions(listing):
+        warn(caution)
+    return listing
+
+
+def _pixel_range(listing: Listing, rows: np.ndarray, settings: DataConfig) -> PixelRange:
+    if settings.pixel_range:
+        return parse_range(settings.pixel_range)
+    if found := range_of_files([locate(listing.folder, listing.ids[row]) for row in rows]):
+        say(
+            f"Images of over 8 bits are read from {found[0]:g} (black) to {found[1]:g} (white); see --data.pixel_range."
+        )
+    return found
 
 
 def _numbered(listing: Listing, class_names: list[str]) -> np.ndarray:
@@ -110,9 +133,11 @@ def _validation_rows(rows: np.ndarray, labels: np.ndarray, share: float, seed: i
     return np.sort(np.concatenate(held))
 
 
-def _load(listing: Listing, labels: np.ndarray, rows: np.ndarray, settings: DataConfig) -> _Readable:
+def _load(
+    listing: Listing, labels: np.ndarray, rows: np.ndarray, settings: DataConfig, pixel_range: PixelRange
+) -> _Readable:
     decoded = decode_cached(
-        [locate(listing.folder, listing.ids[row]) for row in rows], settings.image_size, settings.fit
+        [locate(listing.folder, listing.ids[row]) for row in rows], settings.image_size, settings.fit, pixel_range
     )
     problems = [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
     rows = np.delete(rows, list(decoded.problems))

@@ -33,6 +33,8 @@ class ModelSpec:
     features: int = 0
     frozen: bool = False
     fit: str = "stretch"
+    pixel_range: tuple[float, float] | None = None
+    """Black and white, in image files of more than 8 bits."""
     channels: list[int] | None = None
     """The order in which the backbone takes red, green and blue, if not that one."""
 

@@ -47,7 +47,7 @@ def _encoded(outcome: Outcome, row: int) -> str:
     if data.folder is not None:
         # The file is sharper than the pixels that were trained on, but those will do if it has gone.
         with suppress(Exception):
-            picture = open_upright(locate(data.folder, str(data.ids[row])), _SIDE)
+            picture = open_upright(locate(data.folder, str(data.ids[row])), _SIDE, data.pixel_range)
     picture.thumbnail((_SIDE, _SIDE))
     buffer = io.BytesIO()
     picture.save(

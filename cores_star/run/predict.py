@@ -16,6 +16,7 @@ from cores_star.data.sources.table import read_table
 from cores_star.engine.runtime import has_gpu
 from cores_star.engine.views import evaluation_batch
 from cores_star.models.classifier import load_model
+from cores_star.settings.config import DataConfig
 from cores_star.store.cells import write_csv
 
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -24,6 +25,8 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 @torch.no_grad()
 def predict_files(run: Path, images: Path, out: Path, path_column: str | None, skip_unreadable: bool) -> None:
     listing = _list(images, path_column)
+    for note in listing.notes:
+        say(note)
     paths = [locate(listing.folder, image) for image in listing.ids]
     missing = [f"{image}: missing" for image, path in zip(listing.ids, paths, strict=True) if not path.is_file()]
     if not skip_unreadable:
@@ -33,7 +36,7 @@ def predict_files(run: Path, images: Path, out: Path, path_column: str | None, s
     device = torch.accelerator.current_accelerator() if has_gpu() else "cpu"
     classifier.to(device)
     decoded = progress(
-        in_parallel(lambda path: decode(path, height, width, classifier.spec.fit), paths),
+        in_parallel(lambda path: decode(path, height, width, classifier.spec.fit, classifier.spec.pixel_range), paths),
         "Predicting",
         len(paths),
         "image",
@@ -55,9 +58,9 @@ def predict_files(run: Path, images: Path, out: Path, path_column: str | None, s
 
 def _list(images: Path, path_column: str | None) -> Listing:
     if images.is_dir():
-        return Listing(images, list_images(images), [])
+        return list_images(images)
     if not images.is_file():
         raise CoresStarError(f"{images} does not exist. Pass an image, a folder of images or a table of paths.")
     if images.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(images, path_column, None, labelled=False)
+        return read_table(images, DataConfig(path_column=path_column), labelled=False)
     return Listing(images.parent, [images.name], [])

@@ -13,7 +13,7 @@ from cores_star.settings.presets import fit_to_data, preset_settings
 from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
-_PATHS = ("data.root", "data.test", "data.labels", "split")
+_PATHS = ("data.root", "data.images", "data.class_names", "data.test", "data.labels", "split")
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
 _FREE_ON_RESUME = (*_PATHS, "threads", "compile")
 
@@ -158,7 +158,7 @@ def _check_combination(config: Config) -> None:
         )
     if data.name == "images" and not data.root:
         raise CoresStarError("Say where the images are: --data.root with a folder of class folders, or a table.")
-    if data.name != "images" and (data.test or data.validation):
+    if data.name != "images" and (data.test or data.held_share):
         raise CoresStarError(f"--data.test and --data.validation are for images_star, not for {data.name}. Drop them.")
-    if data.test and data.validation:
+    if data.test and data.held_share:
         raise CoresStarError("--data.validation stands in for a missing test set. Drop it or --data.test.")

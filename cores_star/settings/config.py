@@ -45,7 +45,9 @@ class DataConfig(Section):
 
     name: Annotated[Literal["digits", "cifar10", "cifar100", "images", "arrays"], Suppress] = "images"
     root: str | None = None
-    """CIFAR's parent folder, a folder of class folders, or a table of image paths and labels."""
+    """CIFAR's parent folder, a folder of class folders or of train and test folders, or a table or list of images."""
+    images: str | None = None
+    """The folder that a table's paths or ids refer to. None: the table's own, or the one near it that has them."""
     test: str | None = None
     """Held-out images, as a folder or a table. They are only ever scored."""
     labels: str | None = None
@@ -54,6 +56,8 @@ class DataConfig(Section):
     """Train on a seeded subset of this many images."""
     validation: float = 0.0
     """Share of own images to hold out when there is no test set. Their labels are noisy too."""
+    holdout: float = 0.0
+    """Another name for --data.validation."""
     seed: int | None = None
     """Seed of the noise, the subset and the held-out share. None: --seed."""
     image_size: int = 32
@@ -61,17 +65,44 @@ class DataConfig(Section):
     fit: Literal["stretch", "pad"] = "stretch"
     """How they become square. The presets pad for a hub backbone, which expects undistorted pictures."""
     path_column: str | None = None
-    """The table's column of image paths. None: recognised by its name."""
+    """The table's column of image paths, by name or by position from 1. None: recognised."""
     label_column: str | None = None
-    """The table's column of labels. None: recognised by its name."""
+    """The table's column of labels, likewise."""
+    part_column: str | None = None
+    """The table's column that says train, val or test. None: one named split, subset or set. Empty: none."""
+    sheet: str | None = None
+    """The workbook's sheet. None: the only one with paths and labels."""
+    encoding: str | None = None
+    """The table's text encoding, such as cp1251. None: detected."""
+    class_names: str | None = None
+    """A file that names numeric labels, one a line, from 0."""
+    class_level: int | None = None
+    """Which folder names the class: 1 is the top one, -1 the innermost. None: found and announced."""
+    unknown: str = ""
+    """Labels that mean "no label", separated by commas."""
+    include: str = "*"
+    """Read only images whose path matches one of these patterns, separated by commas."""
+    exclude: str = ""
+    """Leave out images whose path matches one of these, such as '*_mask.png,*/masks/*'."""
+    pixel_range: str | None = None
+    """LOW:HIGH, black and white in images of over 8 bits; or per-image. None: one range that fits the set."""
     skip_unreadable: bool = False
     """Leave out missing and unreadable images instead of stopping."""
 
     def _check(self) -> None:
         _within("data.limit", self.limit, 2, 10**9)
         _within("data.validation", self.validation, 0, 0.5)
+        _within("data.holdout", self.holdout, 0, 0.5)
+        if self.validation and self.holdout not in (0, self.validation):
+            raise CoresStarError("--data.holdout is another name for --data.validation. Give only one.")
+        if self.class_level == 0:
+            raise CoresStarError("--data.class_level counts from 1 for the top folder, or from -1 for the innermost.")
         _within("data.image_size", self.image_size, 8, 1024)
         _within("data.seed", self.seed, 0, 2**63, below=True)
+
+    @property
+    def held_share(self) -> float:
+        return self.validation or self.holdout
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,7 +75,7 @@ _EPOCHS: dict[Preset, tuple[int, int]] = {
     "full": (20, 200),
     "paper": (100, 1600),
 }
-_PHOTO_SIDE = 224
+PHOTO_SIDE = 224
 _BATCH_SIZE = 256
 _LEARNING_RATES = {"muon": 0.2, "sgd": 0.1, "adamw": 3e-3}  # at that batch size
 _FEWEST_STEPS_PER_EPOCH = 20
@@ -88,7 +88,7 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
     if model.from_hub:
         # Small pictures such as CIFAR's gain little from being blown up further.
-        settings["model.input_size"] = _PHOTO_SIDE if merged["data.name"] == "images" else ModelConfig.input_size
+        settings["model.input_size"] = PHOTO_SIDE if merged["data.name"] == "images" else ModelConfig.input_size
         settings |= {"data.image_size": (settings | chosen)["model.input_size"], "data.fit": "pad"}
     if preset == "paper":
         return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})

@@ -13,8 +13,17 @@ from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings, check_settings, flatten
 
 FORMAT_VERSION = 2
+_VERSION_1_SUFFIXES = "jpg jpeg jpe jfif png webp bmp tif tiff gif avif heic"
 # Settings that version 1 lacks, with the values that say what it did.
-_AS_IN_VERSION_1 = {"data.fit": "stretch", "model.embedding": "fp32", "model.fine_tune": False}
+_AS_IN_VERSION_1 = {
+    "data.class_level": 1,
+    "data.part_column": "",
+    "data.pixel_range": "per-image",
+    "data.include": ",".join(f"*.{suffix}" for suffix in _VERSION_1_SUFFIXES.split()),
+    "data.fit": "stretch",
+    "model.embedding": "fp32",
+    "model.fine_tune": False,
+}
 _MOST_BYTES = 2**20
 _LIBRARIES = ("cores-star", "torch", "torchvision", "kornia", "accelerate", "numpy")
 _RECORDS = ("format_version", "versions", "data_fingerprint")

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,10 +13,13 @@ from joblib import cpu_count
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from cores_star.common.errors import brief
+from cores_star.data.reading.depth import PixelRange, extremes, fitting_range, is_deep, to_8_bits
+from cores_star.data.reading.formats import readable_formats
 
 MOST_PIXELS = 150_000_000
-# Formats such as EPS are left out because Pillow hands them to other programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
+_ORIENTATION, _PHOTOMETRIC, _WHITE_IS_ZERO = 0x0112, 262, 0
+_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
+_RANGE_SAMPLE = 500
 _PADDING = (128, 128, 128)
 _IN_FLIGHT = 256
 _MOST_THREADS = 16
@@ -23,38 +28,66 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def open_upright(path: Path, side: int) -> Image.Image:
-    """The picture as a viewer shows it, in RGB. A large JPEG is only decoded as finely as `side` needs."""
-    Image.init()
-    with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as file:
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    # Given a name, Pillow would map some turned TIFFs into memory, and scramble them.
+    with path.open("rb") as stream, Image.open(stream, formats=readable_formats()) as file:
         if file.width * file.height > MOST_PIXELS:
             raise Image.DecompressionBombError
+        yield file
+
+
+def open_upright(path: Path, side: int, pixel_range: PixelRange = None) -> Image.Image:
+    """A large JPEG is only decoded as finely as `side` needs."""
+    with _opened(path) as file:
         file.draft(None, (2 * side, 2 * side))
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = (
-            65535 if image.mode.startswith("I;16") else next((top for top in (1, 255) if values.max() <= top), 65535)
-        )
-        image = Image.fromarray((values * 255 / white).round().clip(0, 255).astype(np.uint8))
+        return as_shown(file, pixel_range)
+
+
+def as_shown(image: Image.Image, pixel_range: PixelRange) -> Image.Image:
+    """The picture as a viewer shows it, in RGB."""
+    image.load()
+    turn = None
+    with suppress(Exception):  # damaged metadata does not spoil the picture
+        turn = _TURNS.get(image.getexif()[_ORIENTATION])
+    if is_deep(image):
+        negative = pixel_range and getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+        image = ImageOps.invert(to_8_bits(image, pixel_range)) if negative else to_8_bits(image, pixel_range)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        strokes = image.convert("RGBA")
+        for ground in ("white", "black") if strokes.getchannel("A").getbbox() else ("white",):
+            image = Image.alpha_composite(Image.new("RGBA", image.size, ground), strokes)
+            if ImageOps.invert(image.convert("L")).getbbox():  # else they were white strokes
+                break
+    return (image if turn is None else image.transpose(turn)).convert("RGB")
 
 
-def decode(path: Path, height: int, width: int, fit: str = "stretch") -> np.ndarray | str:
+def range_of_files(paths: Sequence[Path]) -> PixelRange:
+    def measure(path: Path) -> tuple[float, float] | None:
+        with suppress(Exception), _opened(path) as file:  # decoding reports what cannot be read
+            return extremes(file) if is_deep(file) else None
+        return None
+
+    candidates = [path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg")]
+    return fitting_range(filter(None, in_parallel(measure, candidates[:: 1 + len(candidates) // _RANGE_SAMPLE])))
+
+
+def decode(
+    path: Path, height: int, width: int, fit: str = "stretch", pixel_range: PixelRange = None
+) -> np.ndarray | str:
     """uint8 pixels, [3, height, width], or the reason why there are none. Nothing is cropped away."""
     if not path.is_file():
         return "missing"
     try:
-        image = open_upright(path, max(height, width))
+        image = open_upright(path, max(height, width), pixel_range)
         if fit == "pad":
             image = _padded(image, width, height)
         image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
     except Image.DecompressionBombError:
         return f"larger than the limit of {MOST_PIXELS:,} pixels"
     except UnidentifiedImageError:
-        return "not a JPEG, PNG, WebP, BMP or TIFF image"
+        heic = path.suffix.lower() in (".heic", ".heif") and not find_spec("pillow_heif")
+        return "HEIC needs a plugin: pip install pillow-heif" if heic else "not an image that Pillow can read"
     except Exception as error:
         return brief(error)
     return np.asarray(image).transpose(2, 0, 1)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError
 from cores_star.common.files import atomic_write, cache_folder, write_bytes
 from cores_star.data.reading.decoding import decode, in_parallel
+from cores_star.data.reading.depth import PixelRange
 
 FORMAT_VERSION = 1
 # A folder's training, validation and test images, and one earlier state of them.
@@ -27,17 +29,17 @@ class Decoded:
     """Why each of the others is not, by position."""
 
 
-def decode_cached(paths: list[Path], side: int, fit: str) -> Decoded:
+def decode_cached(paths: list[Path], side: int, fit: str, pixel_range: PixelRange = None) -> Decoded:
     # By the images' own folder, so that a corrected table finds them wherever it was saved.
     paths = [Path(os.path.realpath(path)) if ".." in path.parts else path.absolute() for path in paths]
     folder = os.path.commonpath([path for path in paths if path.anchor == paths[0].anchor] or [Path()])
-    home = cache_folder(f"images-v{FORMAT_VERSION}") / _hashed(f"{folder} {side} {fit}")
+    home = cache_folder(f"images-v{FORMAT_VERSION}") / _hashed(f"{folder} {side} {fit} {pixel_range}")
     home.mkdir(parents=True, exist_ok=True)
     stamps = [_stamp(path) for path in paths]
     index = home / f"{_hashed(' '.join(stamps))}.json"
     with FileLock(home / ".lock"):
         if (stored := _read(index, side)) is None:
-            _build(index, paths, stamps, side, fit)
+            _build(index, paths, stamps, side, fit, pixel_range)
             if (stored := _read(index, side)) is None:
                 raise CoresStarError(f"Cannot read back {index}. Set CORES_STAR_CACHE to another folder.")
         index.touch()
@@ -78,7 +80,15 @@ def _read(index: Path, side: int) -> tuple[Decoded, list[str]] | None:
         return None
 
 
-def _build(index: Path, paths: list[Path], stamps: list[str], side: int, fit: str) -> None:
+def _build(
+    index: Path, paths: list[Path], stamps: list[str], side: int, fit: str, pixel_range: PixelRange = None
+) -> None:
+    needed, free = len(paths) * 3 * side**2, shutil.disk_usage(index.parent).free
+    if needed > free:
+        raise CoresStarError(
+            f"The decoded images need {needed / 1e9:.1f} GB, but {index.parent} has {free / 1e9:.1f} GB free. "
+            "Set CORES_STAR_CACHE to a larger disk, or lower --data.image_size or --data.limit."
+        )
     known: dict[str, tuple[np.ndarray, int]] = {}
     for earlier in _newest_first(index.parent):
         if stored := _read(earlier, side):
@@ -88,7 +98,7 @@ def _build(index: Path, paths: list[Path], stamps: list[str], side: int, fit: st
         if stamps[position] in known:
             images, row = known[stamps[position]]
             return images[row]
-        return "missing" if stamps[position] == "missing" else decode(paths[position], side, side, fit)
+        return "missing" if stamps[position] == "missing" else decode(paths[position], side, side, fit, pixel_range)
 
     readable, problems = [], {}
     with atomic_write(index.with_suffix(".pixels")) as file:

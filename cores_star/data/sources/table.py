@@ -1,124 +1,131 @@
-"""A table of image paths and labels: finding its header and columns, and checking its rows."""
+"""A table or list of images and their labels."""
 
+import os
 import posixpath
 import re
 import unicodedata
 from itertools import chain, islice
 from pathlib import Path
 
-from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, reading
-from cores_star.data.listing import IMAGE_SUFFIXES, Listing, tidy_label
-from cores_star.data.reading.spreadsheets import HEADER_SEARCH_ROWS, TABLE_SUFFIXES, Rows, readings
+from cores_star.data.listing import Listing, locate, part_named, subfolders, tidy_label, with_parts
+from cores_star.data.reading.formats import has_image_suffix
+from cores_star.data.reading.spreadsheets import HEADER_SEARCH_ROWS, TABLE_SUFFIXES, open_quote, readings
+from cores_star.data.sources.columns import Columns, find_columns
 from cores_star.settings.config import DataConfig
 from cores_star.store.cells import unescape
 
-# Within a tier no name is more telling than another, so two of them together are ambiguous.
-_PATH_NAMES = (
-    ("path", "filepath", "imagepath", "imgpath", "relativepath"),
-    ("file", "filename", "imagefile", "imagefilename", "imagename", "fname"),
-    ("image", "img", "photo", "picture"),
-    ("imageid", "id", "name"),
-)
-_LABEL_NAMES = (
-    ("label", "labels", "labelname", "givenlabel", "class", "classname", "category", "categoryname", "target"),
-    ("classid", "labelid", "categoryid", "tag", "type", "y"),
-)
-_SPREADSHEET_BLANKS = ("#N/A", "#REF!", "#VALUE!", "#NAME?")
+_PROBED_IDS = 20
 
 
 def list_table(path: Path, settings: DataConfig) -> Listing | None:
-    if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(path, settings.path_column, settings.label_column)
-    return None
+    return read_table(path, settings) if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
 
 
-def read_table(path: Path, path_column: str | None, label_column: str | None, *, labelled: bool = True) -> Listing:
+def read_table(path: Path, settings: DataConfig, *, labelled: bool = True) -> Listing:
     with reading(path, "table", "Save it as CSV, TSV or xlsx, with a column of image paths and one of labels."):
         widest: list[str] = []
-        for rows in readings(path):
+        found = {}
+        for sheet, rows in readings(path, settings.encoding):
+            first = True
             for line, row in enumerate(islice(rows, HEADER_SEARCH_ROWS), 1):
-                paths = _columns(row, path_column, _PATH_NAMES)
-                labels = _columns(row, label_column, _LABEL_NAMES) if labelled else []
-                if paths and (labels or not labelled):
-                    _check_one(path, row, paths, "path")
-                    _check_one(path, row, labels, "label")
-                    return _read_rows(path, rows, row, line, paths[0], labels[0] if labels else None)
-                if line == 1 and len(row) == 2 and _is_image(row[0]) and not (path_column or label_column):
-                    return _read_rows(path, chain([row], rows), ["path", "label"], 0, 0, 1 if labelled else None)
-                widest = max(widest, [cell.strip()[:40] for cell in row if cell.strip()], key=len)
+                if columns := find_columns(path, row, first, settings, labelled):
+                    found[sheet] = (enumerate(chain([row], rows), line), columns)
+                    break
+                cells = [cell.strip()[:40] for cell in row if cell.strip()]
+                first, widest = first and not cells, max(widest, cells, key=len) if sheet or len(widest) < 2 else widest
+            if None in found:
+                break
+        if None not in found and found and (settings.sheet not in found if settings.sheet else len(found) > 1):
+            raise CoresStarError(
+                f"{path} has paths and labels on the sheets {listed(list(found))}. Name one with --data.sheet."
+            )
+        if found:
+            return _read_rows(path, *found.get(settings.sheet, next(iter(found.values()))), settings)
     raise CoresStarError(
-        f"{path} has no header row with columns like {path_column or 'path'!r} and {label_column or 'label'!r}; "
-        f"found {listed(widest) or 'nothing'}. "
-        "Add a header, or name the columns with --data.path_column and --data.label_column."
+        f"{path} has no header row with columns like {settings.path_column or 'path'!r} and "
+        f"{settings.label_column or 'label'!r}; found {listed(widest) or 'nothing'}. "
+        "Give the columns by name, or by position from 1, with --data.path_column and --data.label_column."
     )
-
-
-def _is_image(cell: str) -> bool:
-    return cell.strip().lower().endswith(IMAGE_SUFFIXES)
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
-
-
-def _columns(row: list[str], chosen: str | None, tiers: tuple[tuple[str, ...], ...]) -> list[int]:
-    for names in ((_plain(chosen),),) if chosen else tiers:
-        if found := [column for column, cell in enumerate(row) if _plain(cell) in names]:
-            return found
-    return []
-
-
-def _check_one(path: Path, header: list[str], columns: list[int], role: str) -> None:
-    if len(columns) > 1:
-        names = listed([repr(header[column].strip()) for column in columns])
-        raise CoresStarError(
-            f"{path} has several columns that could be the {role}: {names}. Choose with --data.{role}_column."
-        )
 
 
 def _cell(row: list[str], column: int | None) -> str:
     return unescape(row[column].strip(" \t\r\n\xa0\u200b\ufeff")) if column is not None and column < len(row) else ""
 
 
-def _read_rows(
-    path: Path, rows: Rows, header: list[str], header_line: int, path_column: int, label_column: int | None
-) -> Listing:
-    entries: dict[str, tuple[str, str]] = {}
+def _swallows_rows(row: list[str], columns: Columns) -> bool:
+    """Whether a cell goes on over lines that look like rows. A note of several lines does not."""
+    lines = [re.split(r"[,;\t|]", line) for cell in row for line in cell.splitlines()[1:]]
+    if has_image_suffix(_cell(row, columns.path)):
+        return any(has_image_suffix(cell.strip('"')) for cells in lines if len(cells) > 1 for cell in cells)
+    return any(len(cells) >= max(columns.width, 2) for cells in lines)
+
+
+def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, settings: DataConfig) -> Listing:
+    entries: dict[str, tuple[str, str, str]] = {}
     conflicts, pathless = [], []
-    for line, row in enumerate(rows, header_line + 1):
-        written, label = _cell(row, path_column), _cell(row, label_column)
-        if row == header or not (written or label) or _is_comment(row, written):
-            continue
-        if "\n" in written + label and any(
-            suffix in (written + label).lower().partition("\n")[2] for suffix in IMAGE_SUFFIXES
+    for line, row in rows:
+        written, label = _cell(row, columns.path), _cell(row, columns.label)
+        if _swallows_rows(row, columns):
+            raise open_quote(path, line)
+        if (
+            row == columns.header
+            or not (written or label)
+            or (row[0].startswith("#") and not has_image_suffix(written))
         ):
-            raise CoresStarError(f"Row {line} of {path} opens a quote that swallows the next rows. Close or remove it.")
-        if any(cell.strip() for cell in row[len(header) :]):
+            continue
+        if any(cell.strip() for cell in row[columns.width :]):
             raise CoresStarError(
-                f"Row {line} of {path} has more cells than the header. Quote cells that hold the separator."
+                f"Row {line} of {path} has more cells than the first. Quote cells that hold the separator."
             )
         if not written:
             pathless.append(line)
             continue
-        label = "" if label in _SPREADSHEET_BLANKS else tidy_label(label)
+        label = tidy_label(label)
         key = posixpath.normpath(unicodedata.normalize("NFC", written.replace("\\", "/")))
-        first_written, first_label = entries.get(key, (written, ""))
+        first_written, first_label, part = entries.get(key, (written, "", _cell(row, columns.part)))
         if label and first_label and label != first_label:
             conflicts.append(f"{written} is {first_label!r} and {label!r}")
-        entries[key] = (first_written, first_label or label)
+        entries[key] = (first_written, first_label or label, part)
     if conflicts:
         raise CoresStarError(
             f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each."
         )
     if not entries:
         raise CoresStarError(f"{path} has a header but no rows. Add one row per image.")
-    if pathless:
-        warn(f"{path}: ignoring rows without a path: {listed(pathless)}.")
     # Sorted, so that the order of the rows does not change the result.
-    ordered = [entries[key] for key in sorted(entries)]
-    return Listing(path.parent, [written for written, _ in ordered], [label for _, label in ordered])
+    ids, labels, parts = map(list, zip(*(entries[key] for key in sorted(entries)), strict=True))
+    listing = Listing(Path(settings.images) if settings.images else _image_folder(path, ids), ids, labels)
+    if listing.folder != path.parent:
+        listing = listing.noting(f"The images are in {listing.folder}.")
+    if pathless:
+        listing = listing.noting(f"Skipped {len(pathless):,} rows without a path: {listed(pathless)}.")
+    if columns.header is None and columns.width > 2 and columns.label is not None and not settings.label_column:
+        listing = listing.noting("Taking the second column for labels; choose another with --data.label_column 3.")
+    return _in_parts(path, listing, parts, settings)
 
 
-def _is_comment(row: list[str], written: str) -> bool:
-    return row[0].startswith("#") and not _is_image(written)
+def _in_parts(path: Path, listing: Listing, cells: list[str], settings: DataConfig) -> Listing:
+    names = {cell: part_named(cell) for cell in set(cells)}
+    if all(names.values()) and "train" in names.values():
+        present = sorted({name for name in names.values() if name})
+        return with_parts({part: listing.where([names[cell] == part for cell in cells]) for part in present})
+    if settings.part_column:
+        found = listed([repr(cell) for cell in sorted(names)])
+        raise CoresStarError(
+            f"The column {settings.part_column!r} of {path} holds {found}. Write train, val or test in every row."
+        )
+    return listing
+
+
+def _image_folder(table: Path, ids: list[str]) -> Path:
+    """The table's own folder, unless it has none of the images and exactly one folder near it has."""
+    sample = ids[:: 1 + len(ids) // _PROBED_IDS]
+
+    def has_some(folder: Path) -> bool:
+        return any(os.path.isfile(locate(folder, image)) for image in sample)  # noqa: PTH113
+
+    if has_some(table.parent):
+        return table.parent
+    near = [folder for folder in (*subfolders(table.parent), table.absolute().parent.parent) if has_some(folder)]
+    return near[0] if len(near) == 1 else table.parent

@@ -22,7 +22,7 @@ class NoiseModel(nn.Module):
     def __init__(self, classes: int, tuning: Tuning) -> None:
         super().__init__()
         self.classes, self.tuning = classes, tuning
-        self.units, self.least_weights, self.log_sizes = torch.ones(2), torch.zeros(2), torch.zeros(classes)
+        self.units, self.log_sizes = torch.ones(2), torch.zeros(classes)
         self._weights, self._offsets, self._rate, self._labels, self._pairs = (
             nn.Parameter(torch.zeros(shape)) for shape in (2, classes, (), classes, (classes, classes))
         )
@@ -32,10 +32,12 @@ class NoiseModel(nn.Module):
         root = math.sqrt(self.classes)
         return root * self._offsets, root / 3 * self._labels, self.classes / 3 * self._pairs
 
+    def _opinion_weights(self) -> Tensor:
+        return (2 * self._weights).exp() / self.units
+
     def prediction(self, opinions: Tensor) -> Tensor:
         """Class probabilities before the label is seen."""
-        weights = (2 * self._weights).exp() / self.units + self.least_weights
-        return (torch.tensordot(weights, opinions, 1) + (self.log_sizes + self._terms()[0])).softmax(1)
+        return (torch.tensordot(self._opinion_weights(), opinions, 1) + (self.log_sizes + self._terms()[0])).softmax(1)
 
     def transition(self) -> Tensor:
         _, labels, pairs = self._terms()
@@ -53,7 +55,7 @@ class NoiseModel(nn.Module):
     def fit(self, opinions: Tensor, labels: Tensor) -> None:
         """Carries on from the last fit."""
         self.units = opinions.std((1, 2)).clamp(min=1e-6)
-        self.least_weights[0] = self.tuning.separation * _weight_by_separation(opinions[0])
+        leads, certainty = _separation(opinions)
         self.log_sizes = (labels.bincount(minlength=self.classes) + 1).log()
         search = torch.optim.LBFGS(self.parameters(), max_iter=_STEPS, line_search_fn="strong_wolfe")
 
@@ -65,23 +67,28 @@ class NoiseModel(nn.Module):
             growth = (prediction.sum(0) + 1).log() - self.log_sizes
             swallowing = (growth - growth.median().clamp(min=0) - self.tuning.free_growth).relu().square().mean()
             value = (self._penalty(transition, len(labels)) - (chances + 1e-12).log().sum()) / len(labels)
-            value = value + swallowing
+            timidity = (self.tuning.separation * certainty - self._opinion_weights() @ leads).relu().square() / (
+                1 + certainty
+            ) ** 2
+            value = value + swallowing + timidity
             value.backward()
             return value.detach()
 
         search.step(loss)
 
 
-def _weight_by_separation(similarities: Tensor) -> float:
+def _separation(opinions: Tensor) -> tuple[Tensor, float]:
     """Where images fall into tight clusters, the labels cannot say whether a stray one is doubt or noise. The gap can.
 
     A lead with mean m and variance v gives log odds of about m² / v. Leads that only chance made stay below 2 by that.
+    Returns each opinion's mean lead of the nearest class over the next, and the log odds that the gap vouches for.
     """
-    values, classes = similarities.topk(2)
-    lead, leader = values[:, 0] - values[:, 1], classes[:, 0]
-    means = leader.bincount(lead) / leader.bincount().clamp(min=1)
-    log_odds = lead.mean().square() / (lead - means[leader]).square().mean().clamp(min=1e-12)
-    return float((log_odds - 2).clamp(0, 10) / lead.mean().clamp(min=1e-6)) if lead.mean() > 1e-4 else 0.0
+    nearest = opinions[0].topk(2).indices
+    first, second = opinions.gather(2, nearest.expand(2, -1, -1)).unbind(2)
+    leads, leader = first - second, nearest[:, 0]
+    means = leader.bincount(leads[0]) / leader.bincount().clamp(min=1)
+    log_odds = leads[0].mean().square() / (leads[0] - means[leader]).square().mean().clamp(min=1e-8)
+    return leads.mean(1), float((log_odds - 2).clamp(0, 10))
 
 
 def posterior(prediction: Tensor, transition: Tensor, labels: Tensor) -> Tensor:

@@ -1,0 +1,23 @@
+"""The layouts of own images, and the listing of whichever a path has."""
+
+from pathlib import Path
+
+from cores_star.common.errors import CoresStarError
+from cores_star.data.listing import Listing
+from cores_star.data.selection import select
+from cores_star.data.sources.benchmarks import list_clothing1m, list_webvision
+from cores_star.data.sources.folders import list_folder
+from cores_star.data.sources.table import list_table
+from cores_star.settings.config import DataConfig
+
+# Each lists a path's images and labels, or gives None if the path is of another layout. The first that knows it wins.
+SOURCES = {"Clothing1M": list_clothing1m, "WebVision": list_webvision, "folder": list_folder, "table": list_table}
+
+
+def list_source(path: Path, flag: str, settings: DataConfig) -> tuple[str, Listing]:
+    """The layout's name, and its listing."""
+    for name, source in SOURCES.items():
+        if listing := source(path, settings):
+            return name, select(listing, settings)
+    problem = "is of another kind" if path.exists() else "does not exist"
+    raise CoresStarError(f"{flag} takes a folder of images or a CSV, TSV, text or xlsx table, but {path} {problem}.")
