@@ -14,6 +14,7 @@ settings.load_profile("quick")
 def isolated_environment(tmp_path_factory):
     os.environ["CORES_STAR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["OMP_WAIT_POLICY"] = "passive"  # launches share the cores with the other test worker
     # Bit-for-bit comparisons hold on a CPU only.
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

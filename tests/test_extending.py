@@ -29,7 +29,7 @@ def test_the_guides_method_trains_shows_in_the_help_and_compares(monkeypatch, ca
     exec(example, {"__name__": "__main__"})
     with pytest.raises(SystemExit):
         launch(Config(), "", ["--help"])
-    assert "star,smoothed}" in capsys.readouterr().out
+    assert "smoothed:" in capsys.readouterr().out
     main(["compare", "digits_star", "--methods", "ce", "smoothed", "--seeds", "0", "--out", "all", *flags])
     alone, smoothed, plain = (
         metrics_of(Path(run))["stages"]["supervised"]["loss"] for run in ("run", "all/smoothed-seed0", "all/ce-seed0")

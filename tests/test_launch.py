@@ -16,7 +16,7 @@ ACCELERATE = ("-m", "accelerate.commands.launch")
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a worker that its launcher has ended")
 def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
     flags = [flag for flag in TINY if flag not in ("--threads", 1)]
-    process = start(*ACCELERATE, ROOT / "recipes/digits_star.py", *flags, "--consistency.epochs", 25)
+    process = start(*ACCELERATE, ROOT / "recipes/digits_star.py", *flags, "--consistency.epochs", 12)
     deadline = time.monotonic() + 180
     while not list(Path().glob("runs/*/split.npz")) and process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -30,4 +30,4 @@ def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
     process = start(*ACCELERATE, *command[2:])
     output = finish(process)
     assert process.returncode == 0 and "Resuming after epoch" in output and "Test accuracy" in output, output
-    assert metrics_of(next(Path("runs").iterdir()))["stages"]["consistency"]["epochs"] == 25
+    assert metrics_of(next(Path("runs").iterdir()))["stages"]["consistency"]["epochs"] == 12

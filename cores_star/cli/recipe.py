@@ -20,8 +20,8 @@ def launch(recipe: Config, description: str | None = None, arguments: Sequence[s
     started: list[Path] = []
     with short_exits(lambda: _how_to_continue(started)):
         flags, given = parse_flags(recipe, arguments, description or "")
-        config = resolve_run(given_settings(recipe), given, flags.config, flags.out, flags.resume)
         tune_process()
+        config = resolve_run(given_settings(recipe), given, flags.config, flags.out, flags.resume)
 
         from cores_star.engine.runtime import is_launched
         from cores_star.run.pipeline import run
