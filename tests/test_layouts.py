@@ -66,6 +66,11 @@ def test_batches_are_not_classes():
     assert listing_of().labels == listing_of("other").labels == ["cat", "dog"]
 
 
+def test_a_table_of_captions_leaves_the_classes_to_the_folders():
+    lay("set/cat/a.png", "set/dog/b.png", **{"set/metadata.csv": "file_name,text\ncat/a.png,asleep\n"})
+    assert listing_of().labels == ["cat", "dog"]
+
+
 def test_bare_ids_with_parts_and_unknown_labels():
     rows = "image,label,split\na,cat,train\nb,Not sure,Train\nc,cat,test\n"
     lay("set/images/a.jpg", "set/images/b.PNG", "set/images/c.jpg", **{"set/images.csv": rows, "far/away/t.csv": rows})

@@ -109,6 +109,13 @@ def test_another_encoding_is_announced_and_can_be_named(encoding, labels, capsys
     assert "--data.encoding" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("encoding", "label"), [("utf-8", "ก"), ("utf-8", "🐱"), ("cp1252", "niño"), ("cp1252", "5°")])
+def test_short_labels_keep_their_letters(encoding, label):
+    assert set(read(("path,label\n" + "".join(f"{n}.jpg,{label}\n" for n in range(300))).encode(encoding))[1]) == {
+        label
+    }
+
+
 def test_too_many_rows_are_refused(monkeypatch):
     monkeypatch.setattr(spreadsheets, "_MOST_ROWS", 3)
     with pytest.raises(CoresStarError, match="the limit is"):

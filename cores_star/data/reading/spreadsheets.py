@@ -23,8 +23,8 @@ HEADER_SEARCH_ROWS = 50
 _MOST_ROWS = MOST_LISTED + HEADER_SEARCH_ROWS
 _MOST_COLUMNS = 1000
 _DELIMITERS = ",;\t|"
-# A short table says too little to choose among rarer ones.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "gb18030", "cp932"]
+# UTF-8 is never second-guessed, and a table says too little to choose among more than these.
+_OTHER_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 
 Rows = Iterator[list[str]]
 
@@ -44,11 +44,17 @@ def readings(path: Path, encoding: str | None) -> Iterator[tuple[str | None, Row
 
 def read_text(path: Path, encoding: str | None) -> str:
     content = path.read_bytes()
-    if encoding is None:
-        if (guess := from_bytes(content, cp_isolation=_ENCODINGS, threshold=0.5).best()) is None:
+    if (
+        encoding is None
+        and content.decode(errors="ignore").encode() == content
+        and b"\0" not in content[:200].rstrip(b"\0")
+    ):
+        encoding = "utf-8"
+    elif encoding is None:
+        if (guess := from_bytes(content, cp_isolation=_OTHER_ENCODINGS, threshold=10).best()) is None:
             raise ValueError("it is not text, or its encoding has to be named with --data.encoding")
         encoding = guess.encoding
-        if not encoding.startswith(("utf", "ascii")):
+        if not encoding.startswith("utf"):
             warn(f"{path} is not UTF-8. Reading it as {encoding}; if names look garbled, use --data.encoding.")
     try:
         text = content.decode(encoding)

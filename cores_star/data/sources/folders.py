@@ -1,12 +1,13 @@
 """A folder of class folders, nested or not; or of train, val and test folders; or with a table of its images."""
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from cores_star.data.listing import Listing, list_images, part_named, subfolders, tidy_label, with_parts
 from cores_star.data.reading.spreadsheets import TABLE_SUFFIXES
-from cores_star.data.sources.table import read_table
+from cores_star.data.sources.table import NoColumnsError, read_table
 from cores_star.settings.config import DataConfig
 
 
@@ -44,7 +45,8 @@ def _list_part(folder: Path, settings: DataConfig) -> Listing:
     sole = [table for table in tables if table.suffix.lower() != ".txt" and len(subfolders(folder)) < 2]
     if settings.class_level is None and len(chosen := named or sole) == 1:
         note = f"Labels come from {chosen[0].name}. To take the folders for classes instead, add --data.class_level 1."
-        return read_table(chosen[0], settings).noting(note)
+        with suppress(NoColumnsError):
+            return read_table(chosen[0], settings).noting(note)
     return _by_folders(list_images(folder), settings.class_level)
 
 

@@ -18,6 +18,10 @@ from cores_star.store.cells import unescape
 _PROBED_IDS = 20
 
 
+class NoColumnsError(CoresStarError):
+    """The table is about something else than images and their labels."""
+
+
 def list_table(path: Path, settings: DataConfig) -> Listing | None:
     return read_table(path, settings) if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES else None
 
@@ -42,7 +46,7 @@ def read_table(path: Path, settings: DataConfig, *, labelled: bool = True) -> Li
             )
         if found:
             return _read_rows(path, *found.get(settings.sheet, next(iter(found.values()))), settings)
-    raise CoresStarError(
+    raise NoColumnsError(
         f"{path} has no header row with columns like {settings.path_column or 'path'!r} and "
         f"{settings.label_column or 'label'!r}; found {listed(widest) or 'nothing'}. "
         "Give the columns by name, or by position from 1, with --data.path_column and --data.label_column."
