@@ -8,6 +8,8 @@ from kornia import enhance
 from kornia.geometry.transform import warp_affine
 from torch import Tensor
 
+from augment.transfer import to_device
+
 
 def _factor(strength: Tensor) -> Tensor:
     return 1 + 0.9 * strength
@@ -84,7 +86,7 @@ def _pixel_pass_in_place(images: Tensor, operations: Tensor, strengths: Tensor) 
 def _update_in_place(
     images: Tensor, rows: Tensor, operation: Callable[[Tensor, Tensor], Tensor], argument: Tensor
 ) -> None:
-    rows, argument = rows.to(images.device, non_blocking=True), argument.to(images.device, non_blocking=True)
+    rows, argument = to_device(rows, images.device), to_device(argument, images.device)
     changed = operation(images.index_select(0, rows).float().div_(255), argument)
     images.index_copy_(0, rows, to_bytes(changed))
 

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
+from augment.transfer import to_device
+
 
 def crop_and_flip(images: Tensor, draws: Tensor, padding: int, flip: bool) -> Tensor:
     """Pad with black and crop at the offset in `draws[:, :2]`; mirror where `draws[:, 2]` is below a half."""
@@ -14,9 +16,9 @@ def crop_and_flip(images: Tensor, draws: Tensor, padding: int, flip: bool) -> Te
     top, left = (draws[:, :2] * (2 * padding + 1)).long().unbind(1)
     source = torch.arange(count)
     if flip:
-        mirrored = (draws[:, 2] < 0.5).nonzero()[:, 0].to(images.device, non_blocking=True)
+        mirrored = to_device((draws[:, 2] < 0.5).nonzero()[:, 0], images.device)
         padded.index_copy_(0, mirrored, padded.index_select(0, mirrored).flip(-1))
-    corners = (source * channels * tall * wide + top * wide + left).to(images.device, non_blocking=True)
+    corners = to_device(source * channels * tall * wide + top * wide + left, images.device)
     planes = torch.arange(channels, device=images.device) * tall * wide
     # Every crop is a window of the flat buffer, so one indexed read copies whole rows at a time.
     windows = padded.as_strided((padded.numel() - (height - 1) * wide - width + 1, height, width), (1, wide, 1))
@@ -26,7 +28,7 @@ def crop_and_flip(images: Tensor, draws: Tensor, padding: int, flip: bool) -> Te
 
 def cutout(images: Tensor, draws: Tensor, share: float) -> Tensor:
     """Blacken a box of `share` of each side, centred at `draws[:, :2]`. It may reach over the edge."""
-    draws = draws.to(images.device, non_blocking=True)
+    draws = to_device(draws, images.device)
     inside = []
     for axis, length in enumerate(images.shape[-2:]):
         side = round(share * length)

@@ -30,7 +30,15 @@ CHANGES: dict[str, dict[str, Any]] = {
     "allowance always": {"lookalike_share": 1e-9},
     "no consistency": {"method": "clean-only"},
 }
-_CASES = ("clothing/random5", "grocery/alike25", "clothing@42/published", "cifar100/human/10000", "cifar100/pair/10000")
+_CASES = (
+    "clothing/random5",
+    "grocery/alike25",
+    "clothing/random10/two",
+    "clothing/published/200",
+    "clothing@42/published",
+    "cifar100/human/10000",
+    "cifar100/pair/10000",
+)
 
 
 def _cell(figures: Figures) -> str:

@@ -10,10 +10,12 @@ from stepping import gradient, prepare
 from cores_star.engine import runtime
 from cores_star.engine.batching import stratified
 from cores_star.engine.checkpoints import Checkpoints
+from cores_star.engine.loop import convert_sync_batchnorm
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.step import train_step
 from cores_star.engine.views import FeatureViews, PixelViews
 from cores_star.methods.registry import RULES
+from cores_star.models.classifier import Classifier, ModelSpec
 
 
 @pytest.mark.parametrize("rule", ["paper", "adaptive"])
@@ -94,6 +96,23 @@ def test_bf16_trains_end_to_end_and_a_cpu_warns(capsys):
     assert "bf16 is many times slower" in capsys.readouterr().err
     run_recipe("digits", *TINY, "--mixed_precision", "fp16", "--method", "cores", "--out", "half")
     assert "fp16 is ignored" in capsys.readouterr().err
+
+
+def test_shared_batchnorm_keeps_timms_activations():
+    from timm.layers import BatchNormAct2d
+
+    network, images = torch.nn.Sequential(BatchNormAct2d(3)).eval(), torch.randn(2, 3, 4, 4)
+    before = network(images)
+    convert_sync_batchnorm(network)
+    assert isinstance(network[0], torch.nn.SyncBatchNorm) and torch.equal(network.eval()(images), before)
+
+
+def test_a_classifier_follows_its_own_network_to_another_device():
+    spec = ModelSpec(
+        architecture="custom", class_names=["a", "b"], image_shape=[1, 2, 2], mean=[0], std=[1], mirror=True, width=4
+    )
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, 2)).to("meta")
+    assert Classifier(spec, network)(torch.zeros(3, 1, 2, 2, device="meta")).shape == (3, 2)
 
 
 def test_stratified_batches_hold_the_classes_in_proportion():

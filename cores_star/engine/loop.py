@@ -1,5 +1,6 @@
 """The training loop of every method: schedule, precision, log and checkpoints around an objective's steps."""
 
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,6 +27,13 @@ _STEPS_BETWEEN_CHECKS = 200
 _SHOWN = {"loss": "loss {:.3f}", "kept_share": "kept {:.1%}", "accuracy": "accuracy {:.1%}"}
 
 
+def convert_sync_batchnorm(network: nn.Module) -> nn.Module:
+    if "timm" not in sys.modules:
+        return nn.SyncBatchNorm.convert_sync_batchnorm(network)
+    # timm's norm layers hold their activation, which PyTorch's converter would drop.
+    return sys.modules["timm.layers"].convert_sync_batchnorm(network)
+
+
 @dataclass
 class Trainer:
     plan: Plan
@@ -42,7 +50,7 @@ class Trainer:
         """Train one stage. `observe` runs after each epoch, in eval mode and before its checkpoint."""
         accelerator = self.runtime.accelerator
         if self.plan.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
-            nn.SyncBatchNorm.convert_sync_batchnorm(network)
+            convert_sync_batchnorm(network)
         optimiser = build_optimiser(network, objective.optimiser)
         if self.resumed and self.resumed.stage == objective.name:
             self._restore(self.resumed, network, optimiser, objective)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from augment import Strong, Weak
+from augment.transfer import to_device
 from cores_star.engine.objective import Rows
 from cores_star.settings.config import AugmentConfig
 
@@ -44,7 +45,7 @@ def _resident(values: Tensor, device: torch.device) -> Tensor:
 
 
 def _gather(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
-    return values.index_select(0, index.to(values.device, non_blocking=True)).to(device, non_blocking=True)
+    return to_device(values.index_select(0, to_device(index, values.device)), device)
 
 
 class PixelViews:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from augment.transfer import to_device
 from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.batching import cut, shuffled
 from cores_star.engine.evaluation import features_of, logits_of
@@ -148,5 +149,4 @@ class LabelledObjective(Objective[EpochType]):
 
     def on_device(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The rows' indices, and each one's share of the batch mean."""
-        shares = rows.real / rows.total
-        return rows.index.to(self.device, non_blocking=True), shares.to(self.device, non_blocking=True)
+        return to_device(rows.index, self.device), to_device(rows.real / rows.total, self.device)

@@ -115,7 +115,7 @@ class Classifier(nn.Module):
         logits = self.network(encoded).float()
         if self.spec.mirror:
             logits = (logits + self.network(encoded.flip(-1)).float()) / 2
-        return logits + self.logit_shift
+        return logits + self.logit_shift.to(logits.device)  # a user's network may be on another device
 
 
 def _built_in(spec: ModelSpec) -> nn.Module:
