@@ -25,16 +25,18 @@ _FOLD_CELLS = 2**23  # a small set can afford many folds, and cannot spare many 
 
 
 @torch.no_grad()
-def examine(features: Tensor, labels: Tensor, classes: int, tuning: Tuning = TUNING) -> Verdict:
+def examine(features: Tensor, labels: Tensor, classes: int, tuning: Tuning = TUNING, *, weak: bool = False) -> Verdict:
+    """`weak` features are those of a network that is still learning them."""
     members, others = _members(labels, classes)
     given = labels[members]
     opinions = Opinions(features[members].float(), tuning)
-    noise, looks = _cross_fit(opinions, given, classes, tuning)
+    noise, looks = _cross_fit(opinions, given, classes, tuning, weak)
     prediction = noise.prediction(looks)
     found = posterior(prediction, noise.transition(), given)
 
     confidence = float(prediction.amax(1).mean())
-    share = lookalike_share(looks[0], found, given)
+    # To a network that is still mostly guessing, the allowance would condemn every label that it fails to predict.
+    share = 0.0 if weak and confidence < THRESHOLD else lookalike_share(looks[0], found, given)
     transition = allow_for_lookalikes(noise.transition(), share, confidence, tuning)
     scores, chances, alternatives = torch.zeros(len(labels)), torch.zeros(len(labels)), torch.zeros_like(labels)
     parts = others.split(_PART) if len(others) else ()
@@ -68,7 +70,9 @@ def _unsaturated(log_odds: Tensor) -> Tensor:
 
 def examine_session(session: Session, tuning: Tuning) -> Verdict:
     features = session.features()
-    return session.runtime.on_main(lambda: examine(features, session.labels, session.classes, tuning))
+    return session.runtime.on_main(
+        lambda: examine(features, session.labels, session.classes, tuning, weak=not session.plan.model.frozen)
+    )
 
 
 def _members(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -81,7 +85,9 @@ def _members(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     return chosen.nonzero()[:, 0], (~chosen).nonzero()[:, 0]
 
 
-def _cross_fit(opinions: Opinions, labels: Tensor, classes: int, tuning: Tuning) -> tuple[NoiseModel, Tensor]:
+def _cross_fit(
+    opinions: Opinions, labels: Tensor, classes: int, tuning: Tuning, weak: bool
+) -> tuple[NoiseModel, Tensor]:
     """Fit memberships and noise model in turn. Returns the noise model, and out-of-fold opinions of the members.
 
     Each fold is judged by memberships that never heard its labels. Leaving out one image is not enough: its label
@@ -100,7 +106,12 @@ def _cross_fit(opinions: Opinions, labels: Tensor, classes: int, tuning: Tuning)
                 prediction = noise.prediction(opinions.of_members(memberships[fold]))
                 memberships[fold] = posterior(prediction, noise.transition(), labels) * rows
             looks[:, folds == fold] = opinions.of_members(memberships[fold], folds == fold)
-        noise.fit(looks, labels)
+        loss = noise.fit(looks, labels)
+        if weak and not done:
+            # On weak features the search does not find its own way from a common class to a label that attracts noise.
+            rival = NoiseModel(classes, tuning)
+            rival.assume_even_classes(labels)
+            noise = rival if rival.fit(looks, labels) < loss else noise
     return noise, looks
 
 

@@ -52,8 +52,19 @@ class NoiseModel(nn.Module):
         innocence = (1 + self.tuning.innocence / self.classes) * transition.diagonal().log().sum()
         return (offsets.square().sum() + labels.square().sum() + self._weights.square().sum()) / 2 + heavy - innocence
 
-    def fit(self, opinions: Tensor, labels: Tensor) -> None:
-        """Carries on from the last fit."""
+    @torch.no_grad()
+    def assume_even_classes(self, labels: Tensor) -> None:
+        """Start from classes of one size, whose commonest labels are so because they attract wrong images."""
+        counts = labels.bincount(minlength=self.classes) + 1.0
+        excess = (counts - counts.median()).clamp(min=0) + counts.median() / 100
+        odds = (excess / (counts.sum() - excess.sum()).clamp(min=1)).log() + 2 + math.log(self.classes - 1)
+        root = math.sqrt(self.classes)
+        self._offsets.copy_((counts.median() / counts).log() / root)
+        self._rate.copy_(odds.median())
+        self._labels.copy_((odds - odds.median()) * 3 / root)
+
+    def fit(self, opinions: Tensor, labels: Tensor) -> float:
+        """Carries on from the last fit. Returns the penalised loss."""
         self.units = opinions.std((1, 2)).clamp(min=1e-6)
         leads, certainty = _separation(opinions)
         self.log_sizes = (labels.bincount(minlength=self.classes) + 1).log()
@@ -75,6 +86,8 @@ class NoiseModel(nn.Module):
             return value.detach()
 
         search.step(loss)
+        with torch.enable_grad():
+            return float(loss())
 
 
 def _separation(opinions: Tensor) -> tuple[Tensor, float]:
