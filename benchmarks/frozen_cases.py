@@ -49,7 +49,7 @@ def _embedded(settings: Settings, sources: Sources, groups: dict[str, str]) -> C
     with open_runtime(plan) as runtime:
         features = FeatureCache(build_classifier(plan, data, "sieve").to(runtime.device), runtime)
         views = features.views(data.images, replace(plan.augment, cached_views=1), plan.model.embedding)
-        tested = features.views(test.images, plan.augment, "fp32").features
+        tested = features.views(test.images, plan.augment, "fp32").plain(torch.arange(len(test.labels)))
     group_of = np.array([groups.get(name, "") for name in data.class_names])
     return Case(views, data.labels, data.labels, tested, test.labels, group_of)
 

@@ -58,8 +58,8 @@ class _InMemory(Session):
     def with_peer(self) -> Session:
         return replace(self, network=Pair(self.network, copy.deepcopy(self.network)))
 
-    def predictions(self) -> Tensor:
-        return self.logits().cpu()
+    def logit_shift(self) -> Tensor:
+        return torch.zeros(())
 
     def judge(self) -> Verdict:
         """Of the baseline, only the accuracy is wanted."""
@@ -118,7 +118,7 @@ def cleanlab(case: Case, seed: int) -> Figures:
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler()
-    features, test = scaler.fit_transform(case.views.features.cpu()), scaler.transform(case.test.cpu())
+    features, test = scaler.fit_transform(case.views.features[:]), scaler.transform(case.test.cpu())
     present, labels = np.unique(case.labels, return_inverse=True)
     # The better of 0.001 and 0.01 for cleanlab, on CIFAR-10N and on the others.
     model = LogisticRegression(C=0.001 if len(present) == 10 and len(labels) > 5000 else 0.01, tol=1e-3)

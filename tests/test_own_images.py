@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 from cores_star import CoresStarError
 from cores_star.cli.main import main
 from cores_star.data.dataset import check_limits
-from cores_star.data.reading import decoding, image_cache
+from cores_star.data.reading import decoding
 from cores_star.data.sources.folders import list_folder
 from cores_star.settings.config import DataConfig
 
@@ -50,12 +50,12 @@ FORMS = {
 def test_every_form_of_an_image_decodes_to_the_same_pixels(name):
     image, options = FORMS[name]()
     image.save(name, **options)
-    assert np.abs(decoding.decode(Path(name), 24, 16).astype(int) - GREY).max() <= 5
+    assert np.abs(decoding.decode(Path(name), 24, 16)[0].astype(int) - GREY).max() <= 5
 
 
 def test_transparency_shows_white_and_huge_images_are_refused(monkeypatch):
     Image.new("RGBA", (9, 9)).save("clear.png")
-    assert (decoding.decode(Path("clear.png"), 4, 4) == 255).all()
+    assert (decoding.decode(Path("clear.png"), 4, 4)[0] == 255).all()
     monkeypatch.setattr(decoding, "MOST_PIXELS", 80)
     assert "limit of 80 pixels" in decoding.decode(Path("clear.png"), 4, 4)
     with pytest.raises(CoresStarError, match="limit is 5,000"):
@@ -65,7 +65,7 @@ def test_transparency_shows_white_and_huge_images_are_refused(monkeypatch):
 @pytest.mark.parametrize(("size", "rows"), [((40, 20), 4), ((4000, 1), 1)])
 def test_padding_keeps_the_pictures_shape(size, rows):
     Image.new("RGB", size, "white").save("wide.png")
-    pixels = decoding.decode(Path("wide.png"), 8, 8, "pad")
+    pixels = decoding.decode(Path("wide.png"), 8, 8, "pad")[0]
     assert sorted(pixels[0].min(1).tolist()) == [128] * (8 - rows) + [255] * rows
 
 
@@ -85,19 +85,6 @@ def test_stray_files_are_ignored_and_loose_images_are_unlabelled():
     listing = list_folder(Path(), DataConfig())
     assert (listing.ids, listing.labels) == (["b/1.png", "c.png", "été/deep/A.JPG"], ["b", "", "été"])
     assert "1 .txt" in listing.notes[0]
-
-
-def test_the_cache_decodes_each_file_once_and_notices_changes(photos, monkeypatch):
-    folder = Path(shutil.copytree(photos, "photos")).absolute()
-    paths, decoded = sorted(folder.rglob("*.png")), []
-    monkeypatch.setattr(image_cache, "decode", lambda path, *size: decoded.append(path) or decoding.decode(path, *size))
-    first = image_cache.decode_cached(paths, 8, "pad").images
-    assert isinstance(first, np.memmap) and np.array_equal(image_cache.decode_cached(paths, 8, "pad").images, first)
-    Image.new("RGB", (20, 20), "white").save(paths[3])
-    second = image_cache.decode_cached(paths, 8, "pad").images
-    assert len(decoded) == 38 and (second[3] == 255).all() and np.array_equal(second[4:], first[4:])
-    Path(second.filename).write_bytes(b"cut short")
-    assert (image_cache.decode_cached(paths, 8, "pad").images[3] == 255).all()
 
 
 def write_table(folder, extra=""):

@@ -24,7 +24,7 @@ def saved(images, **options):
     for number, image in enumerate(images):
         Path(f"set/{number}").mkdir(parents=True)
         image.save(f"set/{number}/a.tif", **options)
-    return load_own_images(DataConfig(root="set", image_size=8), 0).images
+    return load_own_images(DataConfig(root="set", image_size=8), 0).images[:]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_one_bad_tag_neither_refuses_nor_unturns_a_photo():
     exif[0x0112], exif[0x010F] = 6, "72 dpi"
     as_resolution = exif.tobytes().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
     Image.fromarray((np.rot90(RAMP) * 255).astype("u1")).save("a.jpg", exif=as_resolution, quality=100)
-    assert as_resolution != exif.tobytes() and np.abs(decode(Path("a.jpg"), 8, 8)[0] - RAMP * 255).max() < 5
+    assert as_resolution != exif.tobytes() and np.abs(decode(Path("a.jpg"), 8, 8)[0][0] - RAMP * 255).max() < 5
 
 
 def test_image_folders_are_matched_by_class_name():

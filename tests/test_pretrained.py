@@ -145,8 +145,11 @@ def test_fewer_bits_give_nearly_the_same_features_and_the_exported_accuracy(
 ):
     run = run_recipe("images", *frozen(tiny_vit, photos), "--model.embedding", precision, "--data.test", photos)
     assert "cannot run in" not in capsys.readouterr().err and metrics_of(run)["test_accuracy"] == 1
-    (home,) = Path("cache/features-v1").iterdir()
-    fast, exact = (load_file(next(folder.glob("plain/*")))["features"] for folder in (home / precision, home))
+    (home,) = Path("cache/features-v2").iterdir()
+    fast, exact = (
+        torch.from_file(str(next(folder.glob("plain/*.rows"))), size=37 * 32).view(37, 32)
+        for folder in (home / precision, home)
+    )
     assert not torch.equal(fast, exact) and torch.cosine_similarity(fast, exact).min() > 0.99
 
 

@@ -127,7 +127,9 @@ def test_views_read_the_right_rows():
         (rows,) = step.batch
     cpu = torch.device("cpu")
     owners = rows.index[:3].tolist()
-    features = FeatureViews(torch.arange(100.0)[:, None], cpu, lambda: (torch.arange(6.0).view(3, 2, 1), owners))
+    features = FeatureViews(
+        np.arange(100, dtype=np.float32)[:, None], cpu, lambda: (torch.arange(6.0).view(3, 2, 1), owners)
+    )
     assert torch.equal(features.weak(rows)[:, 0], 1.0 * rows.index)
     shifts = features.strong(rows)[:, 0] - rows.index
     assert (shifts[:3] // 2).tolist() == [0, 1, 2] and set(shifts[3:].tolist()) == set(range(6))

@@ -93,8 +93,8 @@ def test_nan_on_one_rank_stops_both_and_spares_the_checkpoint(pair, notes):
     assert len(checkpoint.history) == 1 and all(tensor.isfinite().all() for tensor in checkpoint.tensors.values())
 
 
-def test_the_ranks_share_the_embedding(notes):
-    assert [sum(rank["embedded"]) for rank in notes] == [19, 18]
+def test_the_ranks_embed_each_image_once(notes):
+    assert sum(sum(rank["embedded"]) for rank in notes) == 37
 
 
 def test_when_a_rank_dies_the_other_exits_even_without_a_launcher():

@@ -21,7 +21,9 @@ class Compare:
     All of the recipe's flags apply. --out defaults to runs/compare-RECIPE.
     """
 
-    recipe: Positional[Literal["digits_star", "cifar10_star", "cifar100_star", "images_star"]]
+    recipe: Positional[
+        Literal["digits_star", "cifar10_star", "cifar100_star", "images_star", "clothing1m_star", "webvision_star"]
+    ]
     """Where the data and noise come from."""
     methods: tuple[str, ...] = field(default_factory=lambda: tuple(METHODS))
     """The table's rows."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from cores_star.cli.exits import short_exits
 from cores_star.cli.flags import parse_flags
 from cores_star.cli.process import stop_with_launcher, tune_process
+from cores_star.common.threads import is_launched
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
 from cores_star.settings.flat import given_settings
@@ -23,7 +24,6 @@ def launch(recipe: Config, description: str | None = None, arguments: Sequence[s
         tune_process()
         config = resolve_run(given_settings(recipe), given, flags.config, flags.out, flags.resume)
 
-        from cores_star.engine.runtime import is_launched
         from cores_star.run.pipeline import run
 
         if is_launched():

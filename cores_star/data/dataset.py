@@ -1,30 +1,28 @@
 """The data of a run, whatever its source."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
+from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.seeds import random_state
+from cores_star.store.stacks import Stack, chunks, subset
 
 UNLABELLED = -1
-MOST_IMAGES = 2_000_000
+MOST_IMAGES = 3_000_000
 MOST_LISTED = 5_000_000  # before --data.limit
 MOST_CLASSES = 5_000
-# The sieve holds a probability for every pair of image and class.
-MOST_IMAGE_CLASS_PAIRS = 250_000_000
-_CHUNK_BYTES = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOut:
     """Images that are only ever scored."""
 
-    images: np.ndarray
+    images: Stack
     labels: np.ndarray
     name: str = "test"
     """`validation` if they were cut from the noisy training set."""
@@ -33,8 +31,8 @@ class HeldOut:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingData:
-    images: np.ndarray
-    """uint8, [count, channels, height, width]; possibly memory-mapped."""
+    images: Stack
+    """uint8, [count, channels, height, width]."""
     labels: np.ndarray
     ids: np.ndarray
     """Positions in the source, or paths."""
@@ -47,6 +45,8 @@ class TrainingData:
     folder: Path | None = None
     """What ids are relative to, if they are paths."""
     pixel_range: tuple[float, float] | None = None
+    sizes: np.ndarray | None = None
+    """The width and height of each image's file."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -64,21 +64,20 @@ class TrainingData:
         """Identifies the pixels, labels and class names that are trained on."""
         checksum = hashlib.sha256(repr((self.images.shape, self.class_names)).encode())
         checksum.update(self.labels.astype("<i8").tobytes())
-        for rows in chunks(self.images):
+        parts = list(chunks(self.images))
+        for rows in progress(parts, "Checking images", len(parts), "part"):
             checksum.update(np.ascontiguousarray(self.images[rows]).data)
         return checksum.hexdigest()
 
     def subset(self, rows: np.ndarray) -> "TrainingData":
         true_labels = None if self.true_labels is None else self.true_labels[rows]
         return replace(
-            self, images=self.images[rows], labels=self.labels[rows], ids=self.ids[rows], true_labels=true_labels
+            self,
+            images=subset(self.images, rows),
+            labels=self.labels[rows],
+            ids=self.ids[rows],
+            true_labels=true_labels,
         )
-
-
-def chunks(images: np.ndarray) -> Iterator[slice]:
-    """Slices small enough to work on at once."""
-    step = max(1, _CHUNK_BYTES // int(np.prod(images.shape[1:])))
-    return (slice(start, start + step) for start in range(0, len(images), step))
 
 
 def seeded_subset(count: int, limit: int | None, seed: int) -> np.ndarray:
@@ -93,8 +92,7 @@ def check_limits(images: int, class_names: list[str]) -> None:
         raise CoresStarError(
             f"Found {classes:,} classes; the limit is {MOST_CLASSES:,}. Check that the labels are not names or ids."
         )
-    if images > MOST_IMAGES or images * classes > MOST_IMAGE_CLASS_PAIRS:
+    if images > MOST_IMAGES:
         raise CoresStarError(
-            f"{images:,} images in {classes:,} classes pass the limit of {MOST_IMAGES:,} images or "
-            f"{MOST_IMAGE_CLASS_PAIRS:,} images times classes. Train on a part of them with --data.limit."
+            f"{images:,} images pass the limit of {MOST_IMAGES:,}. Train on a part of them with --data.limit."
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_LISTED
+from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
 
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
@@ -86,12 +87,12 @@ def locate(folder: Path, written: str) -> Path:
     """The file that a written path means, allowing for Windows' slashes, macOS' accents and no suffix."""
     slashed = written.replace("\\", "/")
     for spelling in (written, slashed, unicodedata.normalize("NFC", slashed), unicodedata.normalize("NFD", slashed)):
-        if os.path.isfile(folder / spelling):  # noqa: PTH113 (Path.is_file raises on overlong names)
-            return folder / spelling
+        if exists(path := folder / spelling):
+            return path
     for suffix in () if has_image_suffix(written) else image_suffixes():
         for spelling in (slashed + suffix, slashed + suffix.upper()):
-            if os.path.isfile(folder / spelling):  # noqa: PTH113
-                return folder / spelling
+            if exists(path := folder / spelling):
+                return path
     return folder / slashed
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cores_star.common.errors import CoresStarError, look_up
 from cores_star.common.files import cache_folder
-from cores_star.data.dataset import TrainingData, seeded_subset
+from cores_star.data.dataset import TrainingData, check_limits, seeded_subset
 from cores_star.data.noise import corrupt
 from cores_star.data.own_images import load_own_images
 from cores_star.data.reading.label_files import read_labels
@@ -27,7 +27,7 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
     settings = config.data
     if settings.name == "images":
         # Label file and subset apply to the listing, so that only the chosen images are decoded.
-        data = _with_noise(load_own_images(settings, config.data_seed), config)
+        data = _with_noise(load_own_images(settings, config.data_seed, config.threads), config)
     else:
         data = given if given is not None else look_up(DATA_SETS, settings.name, "data.name")(settings.root)
         if settings.labels:
@@ -35,6 +35,7 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
         data = _with_noise(data, config)
         if settings.limit is not None:
             data = data.subset(seeded_subset(len(data), settings.limit, config.data_seed))
+        check_limits(len(data), data.class_names)
     if len(np.unique(data.labels[data.labelled])) < 2:
         raise CoresStarError(
             "Fewer than two classes have a labelled training image. Add images, or raise --data.limit."

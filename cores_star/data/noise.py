@@ -3,13 +3,14 @@
 import numpy as np
 
 from cores_star.common.seeds import random_state
-from cores_star.data.dataset import UNLABELLED, chunks
+from cores_star.data.dataset import UNLABELLED
 from cores_star.settings.config import NoiseConfig
+from cores_star.store.stacks import Stack, chunks
 
 _FLIP_SPREAD = 0.1
 
 
-def corrupt(images: np.ndarray, labels: np.ndarray, classes: int, noise: NoiseConfig, seed: int) -> np.ndarray:
+def corrupt(images: Stack, labels: np.ndarray, classes: int, noise: NoiseConfig, seed: int) -> np.ndarray:
     if noise.kind == "none" or noise.rate == 0:
         return labels
     random = random_state(seed, "noise")
@@ -33,14 +34,14 @@ def _flip_chances(count: int, rate: float, random: np.random.RandomState) -> np.
 
 
 def _projected_classes(
-    images: np.ndarray, labels: np.ndarray, classes: int, classwise: bool, random: np.random.RandomState
+    images: Stack, labels: np.ndarray, classes: int, classwise: bool, random: np.random.RandomState
 ) -> np.ndarray:
     """Draw another class for each image from the softmax of a random projection of its pixels."""
     others = np.zeros_like(labels)
     groups = [np.flatnonzero(labels == k) for k in range(classes)] if classwise else [np.arange(len(labels))]
     for group in groups:
         projection = random.standard_normal((images[0].size, classes))
-        for part in chunks(images[: len(group)]):
+        for part in chunks(images, len(group)):
             rows = group[part]
             scores = images[rows].reshape(len(rows), -1) @ projection
             scores[np.arange(len(rows)), labels[rows]] = -np.inf

@@ -11,25 +11,28 @@ from cores_star.common.seeds import random_state
 from cores_star.data.dataset import UNLABELLED, HeldOut, TrainingData, check_limits, seeded_subset
 from cores_star.data.listing import Listing, class_names_of, locate
 from cores_star.data.reading.decoding import range_of_files
-from cores_star.data.reading.depth import PixelRange, parse_range
+from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, parse_range
 from cores_star.data.reading.image_cache import decode_cached
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.selection import paired_images
 from cores_star.data.sources.registry import list_source
 from cores_star.settings.config import DataConfig
+from cores_star.store.arrays import MOST_BYTES
+from cores_star.store.stacks import Stack
 
 _PROBLEMS_SHOWN = 50
 
 
 @dataclass(frozen=True)
 class _Readable:
-    images: np.ndarray
+    images: Stack
+    sizes: np.ndarray
     labels: np.ndarray
     ids: list[str]
     problems: list[str]
 
 
-def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
+def load_own_images(settings: DataConfig, seed: int, threads: int | None = None) -> TrainingData:
     root = Path(settings.root or ".")
     listing = _list(root, "--data.root", settings)
     class_names = class_names_of(listing.labels, settings.root)
@@ -43,6 +46,7 @@ def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
     if settings.labels:
         labels = read_labels(settings.labels, len(labels), len(class_names), None)
     rows = seeded_subset(len(labels), settings.limit, seed)
+    _check_path_lengths([listing.ids[row] for row in rows])
 
     parts = {}
     test = _list(Path(settings.test), "--data.test", settings) if settings.test else listing.held_out
@@ -55,8 +59,8 @@ def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
         parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
     parts["training"] = (listing, labels, rows)
 
-    pixel_range = _pixel_range(listing, rows, settings)
-    loaded = {name: _load(*part, settings, pixel_range) for name, part in parts.items()}
+    pixel_range = _pixel_range(listing, rows, settings, threads)
+    loaded = {name: _load(*part, settings, pixel_range, threads) for name, part in parts.items()}
     problems = [problem for part in loaded.values() for problem in part.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
     training, held_out = loaded.pop("training"), None
@@ -73,7 +77,18 @@ def load_own_images(settings: DataConfig, seed: int) -> TrainingData:
         held_out=held_out,
         folder=listing.folder,
         pixel_range=pixel_range,
+        sizes=training.sizes,
     )
+
+
+def _check_path_lengths(ids: list[str]) -> None:
+    """A split stores every path at the length of the longest, beside some 32 bytes of figures."""
+    longest, most = max(map(len, ids)), (MOST_BYTES // len(ids) - 32) // 4
+    if longest > most:
+        raise CoresStarError(
+            f"With {len(ids):,} images, a path can have {most} characters, and one has {longest}. "
+            "Write the paths from the images' folder, and name that with --data.images."
+        )
 
 
 def report_problems(problems: list[str], skip: bool, flag: str) -> None:
@@ -103,10 +118,12 @@ def _list(source: Path, flag: str, settings: DataConfig) -> Listing:
     return listing
 
 
-def _pixel_range(listing: Listing, rows: np.ndarray, settings: DataConfig) -> PixelRange:
+def _pixel_range(listing: Listing, rows: np.ndarray, settings: DataConfig, threads: int | None) -> PixelRange:
     if settings.pixel_range:
         return parse_range(settings.pixel_range)
-    if found := range_of_files([locate(listing.folder, listing.ids[row]) for row in rows]):
+    ids = [image for row in rows if not (image := listing.ids[row]).lower().endswith((".jpg", ".jpeg"))]
+    sample = [locate(listing.folder, image) for image in ids[:: 1 + len(ids) // RANGE_SAMPLE]]
+    if found := range_of_files(sample, threads):
         say(
             f"Images of over 8 bits are read from {found[0]:g} (black) to {found[1]:g} (white); see --data.pixel_range."
         )
@@ -134,11 +151,16 @@ def _validation_rows(rows: np.ndarray, labels: np.ndarray, share: float, seed: i
 
 
 def _load(
-    listing: Listing, labels: np.ndarray, rows: np.ndarray, settings: DataConfig, pixel_range: PixelRange
+    listing: Listing,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    settings: DataConfig,
+    pixel_range: PixelRange,
+    threads: int | None,
 ) -> _Readable:
     decoded = decode_cached(
-        [locate(listing.folder, listing.ids[row]) for row in rows], settings.image_size, settings.fit, pixel_range
+        listing.folder, [listing.ids[row] for row in rows], settings.image_size, settings.fit, pixel_range, threads
     )
     problems = [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
     rows = np.delete(rows, list(decoded.problems))
-    return _Readable(decoded.images, labels[rows], [listing.ids[row] for row in rows], problems)
+    return _Readable(decoded.images, decoded.sizes, labels[rows], [listing.ids[row] for row in rows], problems)

@@ -1,6 +1,6 @@
-"""Logits or features for many images, with the work shared between the processes."""
+"""A network's answers for many images, with the work shared between the processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 import torch
@@ -9,33 +9,42 @@ from torch import Tensor, nn
 from cores_star.common.console import progress
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
+from cores_star.store.stacks import Stack, stacked
+
+Work = Callable[[Tensor, Tensor], Tensor]
+"""From some unchanged images and their rows to a result for each."""
 
 
 @torch.no_grad()
-def logits_of(
-    model: Callable[[Tensor], Tensor], views: Views, classes: int, runtime: Runtime, index: Tensor | None = None
-) -> Tensor:
-    """Each row is computed by one process and summed into place, so nothing is padded or counted twice."""
-    index = torch.arange(len(views)) if index is None else index
-    logits = torch.zeros(len(index), classes, device=views.device)
+def _parts(work: Work, views: Views, runtime: Runtime, index: Tensor) -> Iterator[Tensor]:
+    """In order, on the CPU. Each row is computed by one process and summed into place, so none counts twice."""
     size = views.evaluation_batch
-    starts = range(runtime.rank * size, len(index), runtime.world_size * size)
-    for start in progress(starts, "Evaluating", len(starts), "batch"):
-        logits[start : start + size] = model(views.plain(index[start : start + size]))
-    return runtime.total(logits)
+    rounds = index.split(size * runtime.world_size)
+    for rows in progress(rounds, "Evaluating", len(rounds), "batch"):
+        place = slice(runtime.rank * size, (runtime.rank + 1) * size)
+        own = rows[place] if len(rows[place]) else rows[:1]  # an idle process still needs the results' shape
+        found = work(views.plain(own), own)
+        part = found.new_zeros(len(rows), *found.shape[1:])
+        part[place] = found[: len(rows[place])]
+        yield runtime.total(part).cpu()
 
 
-@torch.no_grad()
-def features_of(network: nn.Module, views: Views, classes: int, runtime: Runtime) -> Tensor:
+def per_image(work: Work, views: Views, runtime: Runtime, index: Tensor | None = None) -> Tensor:
+    """`work` should give a few numbers an image: the logits of a large set would not fit in memory."""
+    return torch.cat(list(_parts(work, views, runtime, torch.arange(len(views)) if index is None else index)))
+
+
+def features_of(network: nn.Module, views: Views, classes: int, runtime: Runtime) -> Stack:
     """What the last linear layer is given; for a network that does not end in one, its logits."""
     given: list[Tensor] = []
     heads = [layer for layer in network.modules() if isinstance(layer, nn.Linear) and layer.out_features == classes]
 
-    def features(inputs: Tensor) -> Tensor:
+    def features(inputs: Tensor, rows: Tensor) -> Tensor:
         logits = network(inputs)
         found = given[-1] if given and given[-1].shape[:-1] == logits.shape[:1] else logits
         given.clear()
-        return found
+        return found.float()
 
     with heads[-1].register_forward_pre_hook(lambda _, inputs: given.extend(inputs)) if heads else nullcontext():
-        return logits_of(features, views, features(views.plain(torch.arange(1))).shape[1], runtime)
+        parts = _parts(features, views, runtime, torch.arange(len(views)))
+        return stacked((part.numpy() for part in parts), len(views), "features")

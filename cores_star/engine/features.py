@@ -1,8 +1,6 @@
 """A frozen backbone's features, cached per image by content, so that each is computed once."""
 
-import hashlib
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,8 +9,6 @@ import torch
 from torch import Tensor
 
 from augment import DRAWS_PER_IMAGE, Strong
-from cores_star.common.console import progress, warn
-from cores_star.common.errors import CoresStarError
 from cores_star.common.files import cache_folder
 from cores_star.common.seeds import derive_seed
 from cores_star.engine.embedding import Embedder, embedder
@@ -20,11 +16,9 @@ from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, augmentations, evaluation_batch
 from cores_star.models.classifier import Classifier
 from cores_star.settings.plan import AugmentPlan
-from cores_star.store.tensor_files import digest, read_tensors, write_tensors
-
-# An interruption loses at most one shard's work.
-_SHARD_IMAGES = 512
-_KEY_BYTES = 16
+from cores_star.store.row_cache import KEY_BYTES, Made, RowCache, content_keys
+from cores_star.store.stacks import DiskStack, Stack, subset
+from cores_star.store.tensor_files import digest
 
 
 class FeatureCache:
@@ -32,95 +26,58 @@ class FeatureCache:
         self.encoder, self.spec, self.runtime = classifier.encoder, classifier.spec, runtime
         order = self.spec.channels or ()
         settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape, *order))
-        self.home = cache_folder("features-v1") / digest(self.encoder.state_dict(), settings)[:24]
+        self.home = cache_folder("features-v2") / digest(self.encoder.state_dict(), settings)[:24]
 
-    def views(self, images: np.ndarray, augment: AugmentPlan, precision: str) -> FeatureViews:
+    def views(self, images: Stack, augment: AugmentPlan, precision: str) -> FeatureViews:
         embed = cache(lambda: embedder(self.encoder, precision, self.runtime.device, self.home))
         home = self.home if precision == "fp32" else self.home / precision
-        keys = [hashlib.sha256(image.tobytes()).digest()[:_KEY_BYTES] for image in images]
-
-        def embedded(rows: Sequence[int], view: str, strong: Strong | None, label: str) -> Tensor:
-            self._fill(home / view, images, {keys[row]: row for row in rows}, strong, label, embed)
-            return _read_features(home / view, [keys[row] for row in rows])
-
-        plain = embedded(range(len(keys)), "plain", None, "Embedding images")
+        keys = content_keys(images)
+        plain = self._fetch(home / "plain", images, keys, None, "Embedding images", embed)
 
         def embed_strong() -> tuple[Tensor, list[int]]:
             # Chosen by content, so that a reordered or relabelled set finds them in the cache.
-            owners = sorted(range(len(keys)), key=keys.__getitem__)[: augment.cached_images]
-            strong = augmentations(augment, min(images.shape[-2:]))[1]
+            owners = keys.argsort(stable=True)[: augment.cached_images]
+            strong, chosen = augmentations(augment, min(images.shape[-2:]))[1], subset(images, owners)
             views = [
-                embedded(owners, f"strong-{derive_seed(strong, view):x}", strong, f"Embedding strong view {view + 1}")
+                self._fetch(
+                    home / f"strong-{derive_seed(strong, view):x}",
+                    chosen,
+                    keys[owners],
+                    strong,
+                    f"Embedding strong view {view + 1}",
+                    embed,
+                )
                 for view in range(augment.cached_views)
             ]
-            return torch.stack(views, 1) - plain[owners, None], owners
+            return torch.from_numpy(np.stack([view[:] for view in views], 1) - plain[owners][:, None]), owners.tolist()
 
         return FeatureViews(plain, self.runtime.device, embed_strong if augment.cached_views else None)
 
-    def _fill(
+    def _fetch(
         self,
         folder: Path,
-        images: np.ndarray,
-        rows: dict[bytes, int],
+        images: Stack,
+        keys: np.ndarray,
         strong: Strong | None,
         label: str,
         embed: Callable[[], Embedder],
-    ) -> None:
-        def find_missing() -> list[bytes]:
-            known = _read_shards(folder, set(rows))
-            return [key for key in rows if key not in known]
+    ) -> DiskStack:
+        size = evaluation_batch(*self.spec.seen_size) * (1 if self.runtime.device.type == "cpu" else 8)
 
-        missing = self.runtime.on_main(find_missing)[self.runtime.rank :: self.runtime.world_size]
-        size = evaluation_batch(*self.spec.seen_size)
-        shard: dict[bytes, Tensor] = {}
-        for start in progress(range(0, len(missing), size), label, math.ceil(len(missing) / size), "batch"):
-            keys = missing[start : start + size]
-            found = self._embed(images[[rows[key] for key in keys]], keys, folder.name, strong, embed())
-            shard |= zip(keys, found, strict=True)
-            if len(shard) >= _SHARD_IMAGES or start + size >= len(missing):
-                _write_shard(folder, shard)
-                shard = {}
-        self.runtime.accelerator.wait_for_everyone()
+        def make(rows: np.ndarray) -> Iterator[Made]:
+            for start in range(0, len(rows), size):
+                batch = rows[start : start + size]
+                for features in self._embed(images[batch], keys[batch], folder.name, strong, embed()).numpy():
+                    yield features, (0, 0)
+
+        return RowCache(folder, (self.spec.features,), np.dtype(np.float32), "features").fetch(keys, make, label)
 
     @torch.no_grad()
-    def _embed(
-        self, images: np.ndarray, keys: list[bytes], view: str, strong: Strong | None, embed: Embedder
-    ) -> Tensor:
-        pixels = torch.from_numpy(np.array(images)).to(self.runtime.device)
+    def _embed(self, images: np.ndarray, keys: np.ndarray, view: str, strong: Strong | None, embed: Embedder) -> Tensor:
+        pixels = torch.from_numpy(images).to(self.runtime.device)
         if strong is not None:
             # Seeded by content, so that a view depends on neither the run nor the image's position.
-            generators = [torch.Generator().manual_seed(derive_seed(key, view)) for key in keys]
-            pixels = strong(pixels, draws=torch.stack([torch.rand(DRAWS_PER_IMAGE, generator=g) for g in generators]))
-        return embed(pixels / 255).cpu()
-
-
-def _write_shard(folder: Path, shard: dict[bytes, Tensor]) -> None:
-    keys = b"".join(shard)
-    tensors = {
-        "keys": torch.frombuffer(bytearray(keys), dtype=torch.uint8),
-        "features": torch.stack(list(shard.values())),
-    }
-    write_tensors(folder / f"{hashlib.sha256(keys).hexdigest()[:24]}.safetensors", "feature cache", tensors, {})
-
-
-def _read_features(folder: Path, keys: list[bytes]) -> Tensor:
-    known = _read_shards(folder, set(keys))
-    if any(key not in known for key in keys):
-        raise CoresStarError(
-            f"Features are missing from {folder}. Set CORES_STAR_CACHE to a folder that all nodes share."
-        )
-    return torch.stack([known[key] for key in keys])
-
-
-def _read_shards(folder: Path, wanted: set[bytes]) -> dict[bytes, Tensor]:
-    known: dict[bytes, Tensor] = {}
-    for path in sorted(folder.glob("*.safetensors")):
-        try:
-            tensors, _ = read_tensors(path, "feature cache", "Its images will be embedded again.")
-        except CoresStarError as error:
-            warn(str(error))
-            path.unlink(missing_ok=True)
-            continue
-        keys = (key.tobytes() for key in tensors["keys"].view(-1, _KEY_BYTES).numpy())
-        known |= {key: row for key, row in zip(keys, tensors["features"], strict=True) if key in wanted}
-    return known
+            seeds = [derive_seed(key.ljust(KEY_BYTES, b"\0"), view) for key in keys.tolist()]
+            draws = [torch.rand(DRAWS_PER_IMAGE, generator=torch.Generator().manual_seed(seed)) for seed in seeds]
+            pixels = strong(pixels, draws=torch.stack(draws))
+        return embed(pixels / 255).float().cpu()

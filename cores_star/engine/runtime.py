@@ -17,11 +17,11 @@ from accelerate.utils import (
     broadcast,
     broadcast_object_list,
 )
-from joblib import cpu_count
 from torch import Tensor, nn
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
+from cores_star.common.threads import default_threads
 from cores_star.settings.config import BUILT_IN_MODELS, Config
 
 Result = TypeVar("Result")
@@ -62,7 +62,7 @@ class Runtime:
         self.world_size: int = self.accelerator.num_processes
         if self.world_size != launched:
             raise _unconnected(launched)
-        torch.set_num_threads(config.threads or _default_threads())
+        torch.set_num_threads(config.threads or default_threads())
         if on_cpu:
             _warn_about_cpu_settings(precision, config.sync_batchnorm and self.world_size > 1)
         else:
@@ -137,18 +137,6 @@ def _unconnected(launched: int) -> CoresStarError:
         f"WORLD_SIZE is {launched}, but the processes cannot form a group and would overwrite each other's files. "
         f"Launch with torchrun --nproc_per_node {launched} or accelerate launch, or unset WORLD_SIZE."
     )
-
-
-def is_launched() -> bool:
-    return "ACCELERATE_MIXED_PRECISION" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def _default_threads() -> int:
-    requested = os.environ.get("OMP_NUM_THREADS", "")
-    # Both launchers set this to 1 unasked, which would leave all other cores idle.
-    if requested.isdigit() and int(requested) > (1 if is_launched() else 0):
-        return int(requested)
-    return max(1, cpu_count(only_physical_cores=True) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
 def _warn_about_cpu_settings(precision: str, sync_batchnorm: bool) -> None:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Protocol
 
@@ -13,6 +14,10 @@ from augment import Strong, Weak
 from augment.transfer import to_device
 from cores_star.engine.objective import Rows
 from cores_star.settings.config import AugmentConfig
+from cores_star.store.stacks import MOST_IN_MEMORY, DiskStack, Stack
+
+_MOST_LOADED = 2**31  # on its way to a GPU
+_BYTES_A_THREAD = 2**21
 
 
 class Views(Protocol):
@@ -37,22 +42,40 @@ def evaluation_batch(height: int, width: int) -> int:
     return min(max(2**18 // (height * width), 8), 1024)
 
 
-def _resident(values: Tensor, device: torch.device) -> Tensor:
-    """On the device if that leaves it room to train; otherwise batches are copied over one by one."""
-    if device.type == "cuda" and values.nbytes > 0.4 * torch.cuda.mem_get_info(device)[0]:
+def _resident(values: Stack, device: torch.device) -> Tensor | DiskStack:
+    """On a GPU if that leaves it room to train; otherwise where they are, to be copied over a batch at a time."""
+    room = 0.4 * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None
+    if isinstance(values, DiskStack) and values.nbytes > min(room or 0, _MOST_LOADED):
         return values
-    return values.to(device)
+    with warnings.catch_warnings(action="ignore"):  # torch warns of read-only memory, which is only read here
+        tensor = torch.from_numpy(values[:])
+    return tensor if room is not None and values.nbytes > room else tensor.to(device)
 
 
-def _gather(values: Tensor, index: Tensor, device: torch.device) -> Tensor:
-    return to_device(values.index_select(0, to_device(index, values.device)), device)
+def _gather(values: Tensor | DiskStack, index: Tensor, device: torch.device) -> Tensor:
+    if isinstance(values, Tensor):
+        rows = values.index_select(0, to_device(index, values.device))
+    else:
+        rows = _read(values, index.numpy())
+    # Only a copy from pinned memory runs beside the step before it.
+    return to_device(rows.pin_memory() if device.type == "cuda" and rows.is_cpu else rows, device)
+
+
+def _read(values: DiskStack, index: np.ndarray) -> Tensor:
+    """A large batch is read on several threads, which also keeps a disk busy."""
+    rows = np.empty((len(index), *values.row_shape), values.dtype)
+    threads = min(torch.get_num_threads(), rows.nbytes // _BYTES_A_THREAD)
+    if threads < 2:
+        return torch.from_numpy(values[index])
+    flat = rows.reshape(len(index), -1).view(np.uint8)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(values.read, np.array_split(values.places[index], threads), np.array_split(flat, threads)))
+    return torch.from_numpy(rows)
 
 
 class PixelViews:
-    def __init__(self, images: np.ndarray, config: AugmentConfig, device: torch.device) -> None:
-        self.device = device
-        with warnings.catch_warnings(action="ignore"):  # torch warns of read-only memory, which is only read here
-            self.images = _resident(torch.from_numpy(images), device)
+    def __init__(self, images: Stack, config: AugmentConfig, device: torch.device) -> None:
+        self.device, self.images = device, _resident(images, device)
         self.evaluation_batch = evaluation_batch(*images.shape[-2:])
         self._weak, self._strong = augmentations(config, min(images.shape[-2:]))
 
@@ -79,10 +102,11 @@ class FeatureViews:
     evaluation_batch = 8192
 
     def __init__(
-        self, features: Tensor, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]] | None
+        self, features: Stack, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]] | None
     ) -> None:
         self.device = device
-        self.features = _resident(features, device)
+        self.features = features[:] if features.nbytes <= MOST_IN_MEMORY else features
+        self._features = _resident(self.features, device)
 
         @cache
         def shifts() -> tuple[Tensor, Tensor] | None:
@@ -91,7 +115,7 @@ class FeatureViews:
             values, owners = embed_strong()
             own = torch.full((len(features),), -1)
             own[owners] = torch.arange(len(owners))
-            return _resident(values, device), own
+            return values.to(device), own
 
         self._shifts = shifts
 
@@ -99,7 +123,7 @@ class FeatureViews:
         return len(self.features)
 
     def plain(self, index: Tensor) -> Tensor:
-        return _gather(self.features, index, self.device)
+        return _gather(self._features, index, self.device)
 
     def weak(self, rows: Rows) -> Tensor:
         return self.plain(rows.index)

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from augment.transfer import to_device
 from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.batching import cut, shuffled
-from cores_star.engine.evaluation import features_of, logits_of
+from cores_star.engine.evaluation import features_of, per_image
 from cores_star.engine.objective import Batch, EpochType, Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, Views
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings
 from cores_star.settings.plan import Plan
+from cores_star.store.stacks import Stack
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Verdict:
 
     def details(self) -> dict[str, Tensor]:
         """Those of the optional fields that it has."""
-        return {name: value for name, value in list(vars(self).items())[2:] if value is not None}
+        optional = {"alternatives": self.alternatives, "chances": self.chances, "evidence": self.evidence}
+        return {name: value for name, value in optional.items() if value is not None}
 
     def completed(self) -> "Verdict":
         """With a value that means "unknown" for each detail that it lacks, so that a checkpoint has a place for it."""
@@ -101,24 +103,31 @@ class Session(ABC):
         """Whose network is a `Pair` of this one, which is scored and exported, and one with other first weights."""
 
     @abstractmethod
-    def predictions(self) -> Tensor:
-        """The exported model's logits for every training image, on the CPU."""
+    def logit_shift(self) -> Tensor:
+        """What the exported model adds to the network's logits."""
 
-    def logits(self) -> Tensor:
-        """The network's, for every unchanged training image."""
-        return logits_of(self.network, self.views, self.classes, self.runtime)
+    def per_image(self, work: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """`work(logits, labels)` of the exported model on every unchanged training image, on the CPU."""
+        shift, labels = self.logit_shift().to(self.views.device), self.labels.to(self.views.device)
+        return per_image(
+            lambda inputs, rows: work(self.network(inputs) + shift, labels[rows]), self.views, self.runtime
+        )
 
-    def features(self) -> Tensor:
-        """For every unchanged training image, on the CPU: a frozen backbone's, or what the network's head is given."""
+    def features(self) -> Stack:
+        """For every unchanged training image: a frozen backbone's, or what the network's head is given."""
         if isinstance(self.views, FeatureViews):
-            return self.views.features.cpu()
-        return features_of(self.network, self.views, self.classes, self.runtime).cpu()
+            return self.views.features
+        return features_of(self.network, self.views, self.classes, self.runtime)
 
     def with_alternatives(self, verdict: Verdict) -> Verdict:
         if verdict.alternatives is not None and (verdict.alternatives >= 0).all():
             return verdict
-        given = self.labels[:, None] == torch.arange(self.classes)
-        return replace(verdict, alternatives=self.predictions().masked_fill(given, -torch.inf).argmax(1))
+
+        def best_other(logits: Tensor, labels: Tensor) -> Tensor:
+            given = labels[:, None] == torch.arange(self.classes, device=labels.device)
+            return logits.masked_fill(given, -torch.inf).argmax(1)
+
+        return replace(verdict, alternatives=self.per_image(best_other))
 
     def judge(self) -> Verdict:
         return self.rule.judge(self)

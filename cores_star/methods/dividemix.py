@@ -9,7 +9,7 @@ from sklearn.mixture import GaussianMixture
 from torch import Tensor, nn
 
 from cores_star.engine.batching import cut, cycled
-from cores_star.engine.evaluation import logits_of
+from cores_star.engine.evaluation import per_image
 from cores_star.engine.objective import Batch, Epoch, Loss, Rows
 from cores_star.methods.base import Session, Verdict
 from cores_star.methods.baselines import Supervised
@@ -103,11 +103,14 @@ class DivideMix(Supervised):
         if self.warm_up <= epoch.number + 1 < self.epochs:
             self.trust = torch.zeros_like(self.trust)
             for own, peer in enumerate(reversed(list(network.children()))):
-                logits = logits_of(peer, self.views, self.session.classes, self.session.runtime, self.labelled).cpu()
-                self.trust[own, self.labelled] = clean_probability(
-                    cross_entropy(logits, self.session.labels[self.labelled])
-                )
+                self.trust[own, self.labelled] = clean_probability(self._losses(peer))
         return {}
+
+    def _losses(self, network: nn.Module) -> Tensor:
+        def losses(inputs: Tensor, rows: Tensor) -> Tensor:
+            return cross_entropy(network(inputs), self.labels[rows])
+
+        return per_image(losses, self.views, self.session.runtime, self.labelled)
 
     def state(self) -> dict[str, Tensor]:
         return {"trust": self.trust}

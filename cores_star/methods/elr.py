@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from cores_star.common.errors import CoresStarError
 from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.engine.tally import Tally
 from cores_star.methods.base import Session, Verdict
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
+
+_MOST_TARGETS = 250_000_000
 
 
 def elr_losses(logits: Tensor, labels: Tensor, targets: Tensor, strength: float) -> Tensor:
@@ -19,6 +22,11 @@ def elr_losses(logits: Tensor, labels: Tensor, targets: Tensor, strength: float)
 class Elr(Supervised):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
+        if len(self.labels) * session.classes > _MOST_TARGETS:
+            raise CoresStarError(
+                f"elr keeps a number for every image and class, and takes {_MOST_TARGETS:,} at most. "
+                "Lower --data.limit, or choose another --method."
+            )
         # The paper's values for CIFAR-10 and for CIFAR-100.
         self.strength, self.momentum = (3.0, 0.7) if session.classes < 100 else (7.0, 0.9)
         self.targets = torch.zeros(len(self.labels), session.classes, device=self.device)

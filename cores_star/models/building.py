@@ -21,7 +21,7 @@ def build_classifier(
     config: Config, data: TrainingData, stage: str, own_network: nn.Module | None = None
 ) -> Classifier:
     torch.manual_seed(derive_seed(config.seed, stage, "weights"))
-    sample = torch.from_numpy(np.array(data.images[:: 1 + data.images.size // _SAMPLE_BYTES])) / 255
+    sample = torch.from_numpy(np.array(data.images[:: 1 + data.images.nbytes // _SAMPLE_BYTES])) / 255
     spec = ModelSpec(
         architecture=config.model.name,
         class_names=data.class_names,

@@ -7,8 +7,9 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
+from cores_star.common.threads import in_parallel
 from cores_star.data.listing import locate
-from cores_star.data.reading.decoding import in_parallel, open_upright
+from cores_star.data.reading.decoding import thumbnail
 from cores_star.report.outcome import Outcome
 
 _SIDE = 128
@@ -21,7 +22,9 @@ def thumbnails(outcome: Outcome, budget: int) -> dict[int, str]:
     """Base64 WebP by row, `budget` characters at most."""
     pictures = {}
     rows = _by_priority(outcome)
-    for row, picture in zip(rows, in_parallel(lambda row: _encoded(outcome, row), rows), strict=True):
+    for row, picture in zip(
+        rows, in_parallel(lambda row: _encoded(outcome, row), rows, outcome.config.threads), strict=True
+    ):
         budget -= len(picture) + 12
         if budget < 0:
             break
@@ -47,7 +50,7 @@ def _encoded(outcome: Outcome, row: int) -> str:
     if data.folder is not None:
         # The file is sharper than the pixels that were trained on, but those will do if it has gone.
         with suppress(Exception):
-            picture = open_upright(locate(data.folder, str(data.ids[row])), _SIDE, data.pixel_range)
+            picture = thumbnail(locate(data.folder, str(data.ids[row])), _SIDE, data.pixel_range)
     picture.thumbnail((_SIDE, _SIDE))
     buffer = io.BytesIO()
     picture.save(

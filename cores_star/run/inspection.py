@@ -6,13 +6,13 @@ from collections import Counter, defaultdict
 from difflib import get_close_matches
 from pathlib import Path
 
-from joblib import cpu_count
-
 from cores_star.common.console import duration, say, warn
 from cores_star.common.errors import listed
+from cores_star.common.threads import default_threads, in_parallel
 from cores_star.data.listing import locate
 from cores_star.data.own_images import cautions
-from cores_star.data.reading.decoding import decode, in_parallel
+from cores_star.data.reading.containers import exists
+from cores_star.data.reading.decoding import decode
 from cores_star.data.sources.registry import list_source
 from cores_star.settings.config import DataConfig
 from cores_star.settings.presets import PHOTO_SIDE
@@ -25,10 +25,11 @@ def inspect(path: Path, settings: DataConfig) -> None:
     layout, listing = list_source(path, "inspect", settings)
     counts = Counter(listing.labels)
     unlabelled = counts.pop("", 0)
-    paths = [locate(listing.folder, image) for image in listing.ids]
-    missing = [image for image, file in zip(listing.ids, paths, strict=True) if not file.is_file()]
+    missing = [image for image in listing.ids if not exists(locate(listing.folder, image))]
     lines = [f"Layout: {layout}", *listing.notes]
-    lines += [f"{len(paths):,} images in {len(counts):,} classes; {unlabelled:,} unlabelled, {len(missing):,} missing"]
+    lines += [
+        f"{len(listing.ids):,} images in {len(counts):,} classes; {unlabelled:,} unlabelled, {len(missing):,} missing"
+    ]
     lines += [f"  {count:>9,}  {name}" for name, count in counts.most_common()]
     if missing:
         lines.append(
@@ -36,16 +37,19 @@ def inspect(path: Path, settings: DataConfig) -> None:
         )
     if alike := _spellings(sorted(counts)):
         lines.append(f"These may be spellings of one class: {listed(alike, 20, '; ')}")
-    sample, started = paths[:: 1 + len(paths) // _SAMPLE], time.perf_counter()
+    sample, started = (
+        [locate(listing.folder, image) for image in listing.ids[:: 1 + len(listing.ids) // _SAMPLE]],
+        time.perf_counter(),
+    )
     unreadable = sum(
-        isinstance(found, str) for found in in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample)
+        isinstance(found, str) for found in in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample, None)
     )
     each = (time.perf_counter() - started) / len(sample)
-    images = len(paths) + len(listing.held_out.ids if listing.held_out else ())
+    images = len(listing.ids) + len(listing.held_out.ids if listing.held_out else ())
     lines += [
         f"Of a sample of {len(sample)}, {unreadable} cannot be read.",
         f"A first run with the default backbone: about {duration(each * images)} "
-        f"to decode, {duration(_SECONDS_TO_EMBED * images / cpu_count())} to embed on this CPU, and "
+        f"to decode, {duration(_SECONDS_TO_EMBED * images / default_threads())} to embed on this CPU, and "
         f"{images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.",
     ]
     say("\n".join(lines))

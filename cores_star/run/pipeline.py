@@ -36,6 +36,7 @@ from cores_star.settings.flat import settings_of
 from cores_star.settings.plan import Plan
 from cores_star.store.config_file import read_config, write_config
 from cores_star.store.run_folder import RunFolder, new_run_path
+from cores_star.store.stacks import Stack
 
 _PREVIEW_IMAGES = 8
 
@@ -141,7 +142,7 @@ def _check_resumable(folder: RunFolder, config: Config, data: TrainingData) -> b
 def _views(config: Plan, data: TrainingData, classifier: Classifier, runtime: Runtime) -> tuple[Views, Views | None]:
     cache = FeatureCache(classifier, runtime) if config.model.frozen else None
 
-    def views_of(images: np.ndarray, precision: str) -> Views:
+    def views_of(images: Stack, precision: str) -> Views:
         return (
             cache.views(images, config.augment, precision)
             if cache
@@ -155,7 +156,9 @@ def _views(config: Plan, data: TrainingData, classifier: Classifier, runtime: Ru
 
 
 def _preview(config: Config, data: TrainingData) -> Tensor:
-    images = torch.from_numpy(np.array(data.images[:: max(1, len(data) // _PREVIEW_IMAGES)][:_PREVIEW_IMAGES]))
+    images = torch.from_numpy(
+        data.images[np.arange(0, len(data), max(1, len(data) // _PREVIEW_IMAGES))[:_PREVIEW_IMAGES]]
+    )
     generator = torch.Generator().manual_seed(config.seed)
     weak, strong = augmentations(config.augment, min(images.shape[-2:]))
     rows = torch.stack([images, weak(images, generator=generator), strong(images, generator=generator)])

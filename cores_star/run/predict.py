@@ -8,9 +8,10 @@ import torch
 
 from cores_star.common.console import progress, say
 from cores_star.common.errors import CoresStarError
+from cores_star.common.threads import in_parallel
 from cores_star.data.listing import Listing, list_images, locate
 from cores_star.data.own_images import report_problems
-from cores_star.data.reading.decoding import decode, in_parallel
+from cores_star.data.reading.decoding import decode
 from cores_star.data.reading.spreadsheets import TABLE_SUFFIXES
 from cores_star.data.sources.table import read_table
 from cores_star.engine.runtime import has_gpu
@@ -36,7 +37,9 @@ def predict_files(run: Path, images: Path, out: Path, path_column: str | None, s
     device = torch.accelerator.current_accelerator() if has_gpu() else "cpu"
     classifier.to(device)
     decoded = progress(
-        in_parallel(lambda path: decode(path, height, width, classifier.spec.fit, classifier.spec.pixel_range), paths),
+        in_parallel(
+            lambda path: decode(path, height, width, classifier.spec.fit, classifier.spec.pixel_range), paths, None
+        ),
         "Predicting",
         len(paths),
         "image",
@@ -44,7 +47,7 @@ def predict_files(run: Path, images: Path, out: Path, path_column: str | None, s
     results, rows, problems = zip(listing.ids, decoded, strict=True), [], []
     while batch := list(islice(results, evaluation_batch(height, width))):
         problems += [f"{image}: {pixels}" for image, pixels in batch if isinstance(pixels, str)]
-        if readable := {image: pixels for image, pixels in batch if not isinstance(pixels, str)}:
+        if readable := {image: pixels[0] for image, pixels in batch if not isinstance(pixels, str)}:
             pixels = np.stack(list(readable.values()))
             if channels == 1:
                 pixels = np.tensordot(_LUMA, pixels, (0, 1)).round().astype(np.uint8)[:, None]

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.board import Board
-from cores_star.engine.evaluation import logits_of
+from cores_star.engine.evaluation import per_image
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, Views
 from cores_star.methods.base import Verdict
@@ -56,7 +56,7 @@ class Scorer:
         count = len(self.held_out)
         index = torch.linspace(0, count - 1, min(count, _CURVE_IMAGES)).long() if quick else torch.arange(count)
         model = classifier.classify if isinstance(self.held_out, FeatureViews) else classifier
-        predicted = logits_of(model, self.held_out, self.data.classes, self.runtime, index).argmax(1).cpu().numpy()
+        predicted = per_image(lambda inputs, _: model(inputs).argmax(1), self.held_out, self.runtime, index).numpy()
         labels = self.data.held_out.labels[index.numpy()]
         by_class = class_accuracies(predicted, labels)
         figures = {"accuracy": float((predicted == labels).mean()), "balanced_accuracy": fmean(by_class.values())}

@@ -43,8 +43,8 @@ class RunSession(Session):
         peer.load_state_dict(self._fresh_weights())
         return replace(self, network=Pair(self.network, peer))
 
-    def predictions(self) -> Tensor:
-        return (self.logits() + self._classifier.logit_shift).cpu()
+    def logit_shift(self) -> Tensor:
+        return self._classifier.logit_shift
 
     def resumes(self, stage: str) -> bool:
         return self._trainer.resumed is not None and self._trainer.resumed.stage == stage

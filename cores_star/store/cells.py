@@ -1,15 +1,20 @@
 """Keeping users' text as text in CSV files that a spreadsheet will open."""
 
+import codecs
 import csv
 import io
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
-from cores_star.common.files import write_bytes
+from cores_star.common.files import atomic_write
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
+_ROWS_AT_ONCE, _MOST_IN_MEMORY = 10_000, 2**26
 
 
 def escape(cell: str) -> str:
@@ -21,10 +26,14 @@ def unescape(cell: str) -> str:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    writer.writerow(header)
-    writer.writerows([escape(str(cell)) for cell in row] for row in rows)
-    text = buffer.getvalue()
     # Excel needs the byte-order mark to recognise UTF-8. Plain ASCII is spared it, for other readers' sake.
-    write_bytes(path, text.encode("ascii" if text.isascii() else "utf-8-sig", errors="backslashreplace"))
+    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY) as body, atomic_write(path) as file:
+        plain, remaining = True, chain([header], rows)
+        while part := list(islice(remaining, _ROWS_AT_ONCE)):
+            buffer = io.StringIO()
+            csv.writer(buffer).writerows([escape(str(cell)) for cell in row] for row in part)
+            plain &= buffer.getvalue().isascii()
+            body.write(buffer.getvalue().encode(errors="backslashreplace"))
+        file.write(b"" if plain else codecs.BOM_UTF8)
+        body.seek(0)
+        shutil.copyfileobj(body, file)

@@ -14,7 +14,7 @@ from torch import Tensor
 from cores_star.common.errors import check_format_version, reading
 from cores_star.common.files import write_bytes
 
-FORMAT_VERSIONS = {"model": 2, "checkpoint": 2, "stage-one weights": 1, "feature cache": 1}
+FORMAT_VERSIONS = {"model": 2, "checkpoint": 2, "stage-one weights": 1}
 
 
 def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:

@@ -1,47 +1,50 @@
 """One image file, in whatever mode and orientation, as square RGB pixels."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
-from joblib import cpu_count
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from cores_star.common.errors import brief
+from cores_star.common.errors import CoresStarError, brief
+from cores_star.common.threads import in_parallel
+from cores_star.data.reading.containers import exists, open_image_file
 from cores_star.data.reading.depth import PixelRange, extremes, fitting_range, is_deep, to_8_bits
 from cores_star.data.reading.formats import readable_formats
 
 MOST_PIXELS = 150_000_000
 _ORIENTATION, _PHOTOMETRIC, _WHITE_IS_ZERO = 0x0112, 262, 0
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
-_RANGE_SAMPLE = 500
-_PADDING = (128, 128, 128)
-_IN_FLIGHT = 256
-_MOST_THREADS = 16
+PADDING = 128
+# Decoding takes up to 16 bytes a pixel, so images above this size take turns.
+_LARGE_PIXELS, _ONE_LARGE_IMAGE = 20_000_000, threading.Lock()
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+Picture = tuple[np.ndarray, tuple[int, int]]
+"""uint8 pixels, [3, height, width], and the width and height in the file."""
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path, side: int | None = None) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
+    """With its full size. A large JPEG is only decoded as finely as `side` needs."""
     # Given a name, Pillow would map some turned TIFFs into memory, and scramble them.
-    with path.open("rb") as stream, Image.open(stream, formats=readable_formats()) as file:
+    with open_image_file(path) as stream, Image.open(stream, formats=readable_formats()) as file:
+        size = file.size
         if file.width * file.height > MOST_PIXELS:
             raise Image.DecompressionBombError
-        yield file
+        if side:
+            file.draft(None, (2 * side, 2 * side))
+        with _ONE_LARGE_IMAGE if file.width * file.height > _LARGE_PIXELS else nullcontext():
+            yield file, size
 
 
-def open_upright(path: Path, side: int, pixel_range: PixelRange = None) -> Image.Image:
-    """A large JPEG is only decoded as finely as `side` needs."""
-    with _opened(path) as file:
-        file.draft(None, (2 * side, 2 * side))
-        return as_shown(file, pixel_range)
+def thumbnail(path: Path, side: int, pixel_range: PixelRange = None) -> Image.Image:
+    with _opened(path, side // 2) as (file, _):
+        image = as_shown(file, pixel_range)
+        image.thumbnail((side, side))
+        return image
 
 
 def as_shown(image: Image.Image, pixel_range: PixelRange) -> Image.Image:
@@ -62,27 +65,31 @@ def as_shown(image: Image.Image, pixel_range: PixelRange) -> Image.Image:
     return (image if turn is None else image.transpose(turn)).convert("RGB")
 
 
-def range_of_files(paths: Sequence[Path]) -> PixelRange:
+def range_of_files(paths: Sequence[Path], threads: int | None) -> PixelRange:
     def measure(path: Path) -> tuple[float, float] | None:
-        with suppress(Exception), _opened(path) as file:  # decoding reports what cannot be read
-            return extremes(file) if is_deep(file) else None
-        return None
+        try:
+            with _opened(path) as (file, _):
+                return extremes(file) if is_deep(file) else None
+        except (MemoryError, CoresStarError):
+            raise
+        except Exception:  # decoding reports what cannot be read
+            return None
 
-    candidates = [path for path in paths if path.suffix.lower() not in (".jpg", ".jpeg")]
-    return fitting_range(filter(None, in_parallel(measure, candidates[:: 1 + len(candidates) // _RANGE_SAMPLE])))
+    return fitting_range(filter(None, in_parallel(measure, paths, threads)))
 
 
-def decode(
-    path: Path, height: int, width: int, fit: str = "stretch", pixel_range: PixelRange = None
-) -> np.ndarray | str:
-    """uint8 pixels, [3, height, width], or the reason why there are none. Nothing is cropped away."""
-    if not path.is_file():
+def decode(path: Path, height: int, width: int, fit: str = "stretch", pixel_range: PixelRange = None) -> Picture | str:
+    """The picture, or the reason why there is none. Nothing is cropped away."""
+    if not exists(path):
         return "missing"
     try:
-        image = open_upright(path, max(height, width), pixel_range)
-        if fit == "pad":
-            image = _padded(image, width, height)
-        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+        with _opened(path, max(height, width)) as (file, size):
+            image = as_shown(file, pixel_range)
+            if fit == "pad":
+                image = _padded(image, width, height)
+            image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+    except (MemoryError, CoresStarError):  # no fault of the image's
+        raise
     except Image.DecompressionBombError:
         return f"larger than the limit of {MOST_PIXELS:,} pixels"
     except UnidentifiedImageError:
@@ -90,17 +97,10 @@ def decode(
         return "HEIC needs a plugin: pip install pillow-heif" if heic else "not an image that Pillow can read"
     except Exception as error:
         return brief(error)
-    return np.asarray(image).transpose(2, 0, 1)
+    return np.asarray(image).transpose(2, 0, 1), size
 
 
 def _padded(image: Image.Image, width: int, height: int) -> Image.Image:
     if min(image.size) * min(width, height) < max(image.size):  # a sliver would round to no pixel at all
         image = image.resize((width, 1) if image.width > image.height else (1, height))
-    return ImageOps.pad(image, (width, height), Image.Resampling.BICUBIC, color=_PADDING)
-
-
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Results in order, a bounded number at a time. Threads suffice because Pillow releases the GIL."""
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as pool:
-        for start in range(0, len(items), _IN_FLIGHT):
-            yield from pool.map(work, items[start : start + _IN_FLIGHT])
+    return ImageOps.pad(image, (width, height), Image.Resampling.BICUBIC, color=(PADDING,) * 3)

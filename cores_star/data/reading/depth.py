@@ -8,6 +8,8 @@ from PIL import Image
 
 from cores_star.common.errors import CoresStarError
 
+RANGE_SAMPLE = 500
+
 PixelRange = tuple[float, float] | None
 """None: guessed for each image, as in runs of format version 1."""
 

@@ -16,7 +16,7 @@ def list_clothing1m(root: Path, settings: DataConfig) -> Listing | None:
     parts = {}
     for name, labels, keys in (("train", "noisy", "noisy_train"), ("test", "clean", "clean_test")):
         listing = read_table(root / f"{labels}_label_kv.txt", settings)
-        wanted = set((root / f"{keys}_key_list.txt").read_text().split())
+        wanted = set((root / f"{keys}_key_list.txt").read_text("utf-8").split())
         parts[name] = listing.where([image in wanted for image in listing.ids])
     return with_class_names(with_parts(parts), root / "category_names_eng.txt")
 

@@ -16,7 +16,7 @@ _PATH_NAMES = (
     ("image", "img", "photo", "picture"),
     ("imageid", "id", "name"),
 )
-_LABEL_NAMES = (
+LABEL_NAMES = (
     ("label", "labels", "labelname", "givenlabel", "class", "classname", "category", "categoryname", "target"),
     ("classid", "labelid", "categoryid", "tag", "type", "y"),
 )
@@ -35,8 +35,8 @@ class Columns:
 def find_columns(table: Path, row: list[str], first: bool, settings: DataConfig, labelled: bool) -> Columns | None:
     """None unless `row` is the header, or the `first` row of a table without one."""
     chosen = settings.path_column, settings.label_column
-    paths = _matching(row, chosen[0], _PATH_NAMES)
-    labels = _matching(row, chosen[1], _LABEL_NAMES) if labelled else []
+    paths = matching(row, chosen[0], _PATH_NAMES)
+    labels = matching(row, chosen[1], LABEL_NAMES) if labelled else []
     if paths and (labels or not labelled) and not has_image_suffix(row[paths[0]]):
         for role, columns in (("path", paths), ("label", labels)):
             if len(columns) > 1:
@@ -44,7 +44,7 @@ def find_columns(table: Path, row: list[str], first: bool, settings: DataConfig,
                 raise CoresStarError(
                     f"{table} has several columns that could be the {role}: {names}. Choose with --data.{role}_column."
                 )
-        parts = _matching(row, settings.part_column, _PART_NAMES) if labelled and settings.part_column != "" else []
+        parts = matching(row, settings.part_column, _PART_NAMES) if labelled and settings.part_column != "" else []
         if labelled and settings.part_column and not parts:
             raise CoresStarError(
                 f"{table} has no column {settings.part_column!r}; found {listed(row)}. Check --data.part_column."
@@ -61,7 +61,7 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def _matching(row: list[str], chosen: str | None, tiers: tuple[tuple[str, ...], ...]) -> list[int]:
+def matching(row: list[str], chosen: str | None, tiers: tuple[tuple[str, ...], ...]) -> list[int]:
     for names in ((_plain(chosen),),) if chosen else tiers:
         if found := [column for column, cell in enumerate(row) if _plain(cell) in names]:
             return found

@@ -1,14 +1,15 @@
 """A table or list of images and their labels."""
 
-import os
 import posixpath
 import re
 import unicodedata
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.listing import Listing, locate, part_named, subfolders, tidy_label, with_parts
+from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix
 from cores_star.data.reading.spreadsheets import HEADER_SEARCH_ROWS, TABLE_SUFFIXES, open_quote, readings
 from cores_star.data.sources.columns import Columns, find_columns
@@ -67,7 +68,7 @@ def _swallows_rows(row: list[str], columns: Columns) -> bool:
 
 def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, settings: DataConfig) -> Listing:
     entries: dict[str, tuple[str, str, str]] = {}
-    conflicts, pathless = [], []
+    conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
     for line, row in rows:
         written, label = _cell(row, columns.path), _cell(row, columns.label)
         if _swallows_rows(row, columns):
@@ -85,8 +86,9 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
         if not written:
             pathless.append(line)
             continue
-        label = tidy_label(label)
+        label = tidy(label)
         key = posixpath.normpath(unicodedata.normalize("NFC", written.replace("\\", "/")))
+        key = written if key == written else key  # spares a copy of every path
         first_written, first_label, part = entries.get(key, (written, "", _cell(row, columns.part)))
         if label and first_label and label != first_label:
             conflicts.append(f"{written} is {first_label!r} and {label!r}")
@@ -127,7 +129,7 @@ def _image_folder(table: Path, ids: list[str]) -> Path:
     sample = ids[:: 1 + len(ids) // _PROBED_IDS]
 
     def has_some(folder: Path) -> bool:
-        return any(os.path.isfile(locate(folder, image)) for image in sample)  # noqa: PTH113
+        return any(exists(locate(folder, image)) for image in sample)
 
     if has_some(table.parent):
         return table.parent

@@ -14,6 +14,7 @@ from cores_star.methods.adaptive.noise_model import NoiseModel, posterior
 from cores_star.methods.adaptive.opinions import Opinions
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.methods.base import Session, Verdict
+from cores_star.store.stacks import Stack
 
 THRESHOLD = 0.5
 _ROUNDS = 3
@@ -25,11 +26,13 @@ _FOLD_CELLS = 2**23  # a small set can afford many folds, and cannot spare many 
 
 
 @torch.no_grad()
-def examine(features: Tensor, labels: Tensor, classes: int, tuning: Tuning = TUNING, *, weak: bool = False) -> Verdict:
+def examine(
+    features: Stack | Tensor, labels: Tensor, classes: int, tuning: Tuning = TUNING, *, weak: bool = False
+) -> Verdict:
     """`weak` features are those of a network that is still learning them."""
     members, others = _members(labels, classes)
     given = labels[members]
-    opinions = Opinions(features[members].float(), tuning)
+    opinions = Opinions(torch.as_tensor(features[members.numpy()]).float(), tuning)
     noise, looks = _cross_fit(opinions, given, classes, tuning, weak)
     prediction = noise.prediction(looks)
     found = posterior(prediction, noise.transition(), given)
@@ -40,7 +43,8 @@ def examine(features: Tensor, labels: Tensor, classes: int, tuning: Tuning = TUN
     transition = allow_for_lookalikes(noise.transition(), share, confidence, tuning)
     scores, chances, alternatives = torch.zeros(len(labels)), torch.zeros(len(labels)), torch.zeros_like(labels)
     parts = others.split(_PART) if len(others) else ()
-    later = opinions.of_others(found, (features[rows].float() for rows in parts))
+    unseen = (torch.as_tensor(features[rows.numpy()]).float() for rows in parts)
+    later = progress(opinions.of_others(found, unseen), "Judging the other labels", len(parts), "part")
     for rows, seen in zip((members, *parts), chain([looks], later), strict=True):
         chance = posterior(noise.prediction(seen), transition, labels[rows])
         given_class = labels[rows, None] == torch.arange(classes)

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from cores_star.methods.adaptive.tuning import Tuning
 
 _STEPS = 25
+_MOST_HISTORY = 2**25  # the search remembers each step, with a number for every pair of classes
 
 
 class NoiseModel(nn.Module):
@@ -68,7 +69,10 @@ class NoiseModel(nn.Module):
         self.units = opinions.std((1, 2)).clamp(min=1e-6)
         leads, certainty = _separation(opinions)
         self.log_sizes = (labels.bincount(minlength=self.classes) + 1).log()
-        search = torch.optim.LBFGS(self.parameters(), max_iter=_STEPS, line_search_fn="strong_wolfe")
+        history = min(max(_MOST_HISTORY // self.classes**2, 2), 100)
+        search = torch.optim.LBFGS(
+            self.parameters(), max_iter=_STEPS, history_size=history, line_search_fn="strong_wolfe"
+        )
 
         def loss() -> Tensor:
             search.zero_grad()

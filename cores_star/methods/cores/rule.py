@@ -9,7 +9,7 @@ from cores_star.settings.flat import Settings
 
 
 def _judge(session: Session) -> Verdict:
-    scores = sieve_scores(session.predictions(), session.labels.clamp(min=0))
+    scores = session.per_image(lambda logits, labels: sieve_scores(logits, labels.clamp(min=0)))
     return Verdict.from_scores(scores, session.labels, 0.0)
 
 
