@@ -32,9 +32,13 @@ def _grocery(clone: Path) -> tuple[Parts, dict[str, str]]:
     return {part: [(path, path.parts[-2]) for path in paths] for part, paths in files.items()}, groups
 
 
+def published_parts(name: str, clones: Path) -> tuple[Parts, dict[str, str]]:
+    return {"clothing": _clothing, "grocery": _grocery}[name](clones.absolute() / name)
+
+
 def write_tables(name: str, clones: Path, out: Path) -> dict[str, str]:
     """Writes train.csv and test.csv with the published labels. Returns each class's group of lookalikes."""
-    parts, groups = {"clothing": _clothing, "grocery": _grocery}[name](clones.absolute() / name)
+    parts, groups = published_parts(name, clones)
     for part, rows in parts.items():
         write_csv(out / f"{part}.csv", ("path", "label"), rows)
     return groups

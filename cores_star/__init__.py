@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     )
     from cores_star.models.classifier import load_model as load_model
     from cores_star.run.api import Run as Run, train as train
+    from cores_star.run.label_issues import find_label_issues as find_label_issues
     from cores_star.store.split import load_split as load_split
 
 # Imported on first use, so that the command line can answer without torch.
@@ -27,6 +28,7 @@ _NAMES = {
     "methods.cores.sieve": ["label_prior", "sieve_keep", "sieve_scores"],
     "models.classifier": ["load_model"],
     "run.api": ["Run", "train"],
+    "run.label_issues": ["find_label_issues"],
     "store.split": ["load_split"],
 }
 _HOMES = {name: home for home, names in _NAMES.items() for name in names}

@@ -18,7 +18,8 @@ from cores_star.cli.recipe import launch
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
-SHORT = ("--sieve.epochs", 3, "--consistency.epochs", 3, "--model.width", 8, "--threads", 1)
+BRIEF = ("--sieve.epochs", 3, "--consistency.epochs", 3, "--threads", 1)
+SHORT = (*BRIEF, "--model.width", 8)
 TINY = (*SHORT, "--data.limit", 301, "--sieve.batch_size", 50, "--consistency.batch_size", 40)
 COLOURS = [(200, 40, 40), (40, 200, 40), (40, 40, 200), (200, 200, 40)]
 
@@ -97,6 +98,15 @@ def coloured_images(sizes, side=12, seed=0):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     noise = np.random.default_rng(seed).normal(0, 25, (len(labels), side, side, 3))
     return (np.array(COLOURS)[labels, None, None] + noise).clip(0, 255).astype(np.uint8), labels
+
+
+def textured(seed, side=96):
+    """A picture with structure at every scale, as a photo has."""
+    random = np.random.default_rng(seed)
+    layers = [
+        Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)).resize((side, side)) for n in (3, 8, 20, 48)
+    ]
+    return Image.fromarray(np.average(layers, 0, [4, 2, 1, 1]).astype(np.uint8))
 
 
 def write_photos(folder, sizes):

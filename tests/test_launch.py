@@ -31,3 +31,10 @@ def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
     output = finish(process)
     assert process.returncode == 0 and "Resuming after epoch" in output and "Test accuracy" in output, output
     assert metrics_of(next(Path("runs").iterdir()))["stages"]["consistency"]["epochs"] == 12
+
+
+def test_an_error_is_the_last_thing_that_the_launcher_shows():
+    process = start(*ACCELERATE, ROOT / "recipes/digits_star.py", "--sieve.epochs", 0)
+    output = finish(process)
+    assert process.returncode != 0 and "Traceback" not in output
+    assert output.strip().splitlines()[-1].startswith("Error: --sieve.epochs must be")

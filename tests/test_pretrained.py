@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import SHORT, metrics_of, read_csv, refusal, run_recipe, same_weights
+from helpers import BRIEF, metrics_of, read_csv, refusal, run_recipe, same_weights
 from safetensors.torch import load_file
 
 from cores_star import CoresStarError, load_model
@@ -32,7 +32,7 @@ def embedded(monkeypatch, tmp_path):
 
 def frozen(backbone, photos):
     return (
-        *SHORT,
+        *BRIEF,
         "--preset",
         "pretrained",
         "--model.name",

@@ -11,6 +11,7 @@ from cores_star import load_split
 from cores_star.data.dataset import TrainingData
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
+from cores_star.report.sections import review
 from cores_star.settings.config import Config
 
 MARKUP = '<img src=x onerror="window.broken=1"><!--<script>'
@@ -72,6 +73,7 @@ def test_review_download_and_retrain(open_report):
     cards.nth(2).locator("select").select_option(label=MARKUP)
     page.reload()
     expect(page.locator("#status")).to_have_text("3 reviewed, 2 changed")
+    expect(cards.nth(0).locator(".typical img")).to_have_count(6)
     page.select_option("#kind-filter", "all")
     page.select_option("#class-filter", index=1)
     assert set(page.locator(".given").all_text_contents()) == {MARKUP} and page.evaluate("window.broken") is None
@@ -82,39 +84,95 @@ def test_review_download_and_retrain(open_report):
     labels = {Path(image).name: split.class_names[label] for image, label in zip(split.ids, split.labels, strict=True)}
     assert len(labels) == 90  # the validation images too
     assert [labels[Path(row["id"]).name] for row in issues[:3]] == ["=1+1", "café; crème", MARKUP]
+    expect(open_report(Path("again/report.html")).locator("#changes")).to_contain_text("2 labels changed, 1 confirmed")
+    assert sorted(
+        row["review"] for row in read_csv(download(open_report(Path("again/report.html")), "2.csv")) if row["review"]
+    ) == ["changed", "changed", "confirmed"]
+    assert not any(row["flagged"] == "true" for row in read_csv(Path("again/label_issues.csv")) if row["review"])
     page.check("#relative")
     assert all((photos / row["path"].lstrip("'")).exists() for row in read_csv(download(page, "relative.csv")))
 
 
-def test_50000_images_stay_small_and_paged(open_report):
-    random, count = np.random.default_rng(0), 50_000
-    scores, labels = random.random(count), random.integers(0, 100, count)
+def made_up_report(count, side):
+    random = np.random.default_rng(0)
+    scores, labels = random.random(count), random.integers(0, 4, count)
     data = TrainingData(
-        images=random.integers(0, 256, (count, 3, 32, 32), dtype=np.uint8),  # the worst case for compression
+        images=random.integers(0, 256, (count, 3, side, side), dtype=np.uint8),  # the worst case for compression
         labels=labels,
-        ids=np.array([f"catalogue/2026/{random.bytes(16).hex()}.jpg" for _ in range(count)]),
-        class_names=[f"class {number}" for number in range(100)],
+        ids=np.array([f"catalogue/2026/{random.bytes(8).hex()}.jpg" for _ in range(count)]),
+        class_names=["=a", 'b, "c"', "d", "e"],
         source_size=count,
     )
-    history = [{"stage": "sieve", "loss": 1.0}]
     outcome = Outcome(
         config=Config(),
         data=data,
         clean=scores < 0.5,
         scores=scores,
-        alternatives=(labels + 1) % 100,
-        history=history,
+        alternatives=(labels + 1) % 4,
+        history=[{"stage": "sieve", "loss": 1.0}],
         score_meaning="made up",
         sieved=True,
     )
     write_report(Path("report.html"), outcome, {"flagged_share": 0.5, "test_accuracy": None})
-    assert Path("report.html").stat().st_size < 10_000_000
+    return outcome
 
+
+def test_a_review_by_keyboard_alone(open_report):
+    outcome = made_up_report(300, 8)
+    page, sizes = open_report(Path("report.html")), np.bincount(outcome.data.labels[outcome.flagged])
+    status, current = page.locator("#status"), page.locator(".current .id")
+    ranked = outcome.data.ids[outcome.ranking]
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    press("a", "r", "d")
+    expect(status).to_have_text("3 reviewed, 1 changed, 1 dropped")
+    press("u", "Control+z")
+    expect(status).to_have_text("1 reviewed, 1 changed")
+    expect(current).to_have_text(ranked[1])
+    press("ArrowDown", "ArrowRight", "ArrowUp", "z")
+    expect(page.locator("#zoom .id")).to_have_text(ranked[2])
+    assert page.locator("#zoom .picture").bounding_box()["height"] > 500
+    press("d", "Escape", "n")
+    expect(current).to_have_text(ranked[48])
+    press("c", "End", "Enter", "p")
+    expect(status).to_contain_text("3 reviewed")
+    press("u", "u", "u", "g", "r", "Shift+A")
+    expect(status).to_have_text(f"{sizes.max()} reviewed, {sizes.max() - 1} changed")
+    press("Shift+D", "Shift+A")
+
+    before = status.text_content()
+    with page.expect_download() as pending:
+        press("e")
+    pending.value.save_as("decisions.csv")
+    assert len(read_csv(Path("decisions.csv"))) == sizes.sum() - sizes.min()
+    page.evaluate("localStorage.clear()")
+    page.reload()
+    expect(status).to_have_text("0 reviewed, 0 changed")
+    with page.expect_file_chooser() as chooser:
+        press("i")
+    chooser.value.set_files("decisions.csv")
+    expect(status).to_have_text(before)
+
+
+def test_100000_flags_stay_small_and_paged_and_their_decisions_survive(open_report):
+    flags = int(made_up_report(200_000, 16).flagged.sum())
+    assert flags > 99_000 and Path("report.html").stat().st_size < 10_000_000
     page = open_report(Path("report.html"))
-    expect(page.locator(".card img")).to_have_count(48)
+    expect(page.locator(".picture img")).to_have_count(48)
     page.click("#next")
     page.click("#accept-all")
-    expect(page.locator("#status")).to_contain_text(f"{int(outcome.flagged.sum()):,} changed")
-    assert len(read_csv(download(page, "corrected.csv"))) == count
-    page.click("#undo")
-    expect(page.locator("#status")).to_have_text("0 reviewed, 0 changed")
+    assert len(read_csv(download(page, "corrected.csv"))) == 200_000
+    page.reload()
+    expect(page.locator("#status")).to_contain_text(f"{flags:,} changed")
+
+
+def test_a_set_too_large_for_the_page_offers_decisions_alone(open_report, monkeypatch):
+    monkeypatch.setattr(review, "_MOST_ROWS", 60)
+    made_up_report(300, 8)
+    page = open_report(Path("report.html"))
+    expect(page.locator("#page")).to_contain_text("60 images")
+    expect(page.locator("#download")).to_have_count(0)
+    expect(page.locator("#review")).to_contain_text("--data.review decisions.csv")

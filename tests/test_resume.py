@@ -1,21 +1,27 @@
 import errno
 import os
 import signal
+from itertools import count
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import (
     SHORT,
     TINY,
     assert_same_result,
+    coloured_images,
     contents,
     events_of,
+    metrics_of,
     refusal,
     run_recipe,
     same_weights,
     write_photos,
 )
+from torch import nn
 
+from cores_star import train
 from cores_star.engine import loop
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.store.run_folder import RunFolder
@@ -117,3 +123,53 @@ def test_a_nan_loss_leaves_the_last_checkpoint_usable(digits_run, capsys):
 def test_two_runs_cannot_share_a_folder(capsys):
     with RunFolder(Path("run")).lock():
         assert "Another run is writing" in refusal(capsys, "digits", *TINY, "--resume")
+
+
+@pytest.mark.parametrize(
+    ("flags", "step"),
+    [((), 3), ((), 24), (("--sieve.rule", "paper"), 8), (("--sieve.rule", "paper"), 5), (("--method", "elr"), 9)],
+)
+def test_sigterm_saves_within_the_epoch(digits_run, capsys, flags, step):
+    steps, train_step = [], loop.train_step
+
+    def counted(*arguments):
+        steps.append(None)
+        if len(steps) == step + 1:
+            signal.raise_signal(signal.SIGTERM)
+        return train_step(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "train_step", counted)
+        assert "Continue with" in refusal(capsys, "digits", *TINY, *flags)
+        assert len(steps) == step + 1
+        run = run_recipe("digits", "--resume")
+        taken = len(steps)
+        whole = run_recipe("digits", *TINY, *flags, "--out", "whole")
+    assert len(steps) == 2 * taken  # no step was repeated
+    assert (
+        same_weights(run, whole)
+        and contents(run)[run / "label_issues.csv"] == contents(whole)[whole / "label_issues.csv"]
+    )
+    losses = [[stage["loss"] for stage in metrics_of(folder)["stages"].values()] for folder in (run, whole)]
+    assert losses[0] == losses[1]
+
+
+def test_a_kill_loses_only_the_steps_since_the_timed_checkpoint_even_with_dropout():
+    images, labels = coloured_images([40, 40])
+    settings = {"sieve.epochs": 2, "consistency.epochs": 1, "checkpoint_seconds": 0}
+
+    def trained(out, fail_at=None):
+        torch.manual_seed(0)
+        network, passes = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(432, 2)), count()
+
+        def fail(module, inputs):
+            if module.training and next(passes) == fail_at:
+                raise SystemError
+
+        with network.register_forward_pre_hook(fail):
+            return train(images, labels, network=network, settings=settings, out=out, resume=True).folder
+
+    with pytest.raises(SystemError):
+        trained("run", 8)
+    assert Checkpoints(Path("run/checkpoints")).newest().within["steps"] == 3
+    assert same_weights(trained("run"), trained("whole"))

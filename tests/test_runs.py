@@ -28,7 +28,16 @@ def test_a_run_leaves_files_that_agree_with_each_other(digits_run):
     digits = load_digits()
     predicted = load_model(digits_run)(torch.from_numpy(digits.held_out.images)).argmax(1).numpy()
     assert metrics["test_accuracy"] == (predicted == digits.held_out.labels).mean()
-    assert list(issues[0]) == ["id", "given_label", "suggested_label", "score", "flagged", "alternative_label"]
+    assert list(issues[0]) == [
+        "id",
+        "given_label",
+        "suggested_label",
+        "score",
+        "flagged",
+        "alternative_label",
+        "review",
+        "folder",
+    ]
     assert all(row["alternative_label"] != row["given_label"] for row in issues)
     by_class = [(predicted == k)[digits.held_out.labels == k].mean() for k in range(10)]
     assert [entry["accuracy"] for entry in metrics["classes"].values()] == by_class

@@ -93,8 +93,13 @@ def test_nan_on_one_rank_stops_both_and_spares_the_checkpoint(pair, notes):
     assert len(checkpoint.history) == 1 and all(tensor.isfinite().all() for tensor in checkpoint.tensors.values())
 
 
-def test_the_ranks_embed_each_image_once(notes):
-    assert sum(sum(rank["embedded"]) for rank in notes) == 37
+def test_nodes_need_no_shared_cache(pair, notes):
+    assert [sum(rank["embedded"]) for rank in notes] == [37, 37] and (pair / "frozen/metrics.json").exists()
+
+
+def test_a_signal_to_one_rank_saves_within_the_epoch_and_resumes_exactly(pair, notes):
+    assert [rank["within"] for rank in notes] == [143, 143] and "-step-" in notes[0]["saved within"][0]
+    assert_same_result(pair / "within", pair / "paper")
 
 
 def test_when_a_rank_dies_the_other_exits_even_without_a_launcher():

@@ -4,11 +4,12 @@ import json
 import os
 import signal
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import SHORT, TINY, run_recipe
+from helpers import BRIEF, TINY, run_recipe
 from stepping import gradient
 
 from cores_star.cli import exits, recipe
@@ -18,7 +19,7 @@ from cores_star.methods.baselines import Supervised
 from cores_star.run import pipeline
 
 RANK = int(os.environ["RANK"])
-recipe._leave_process_group = lambda: None
+recipe.leave_process_group = lambda: None
 exits.time.sleep = lambda seconds: None
 notes = {"written": []}
 
@@ -33,9 +34,9 @@ for stage, rule in (("sieve", "paper"), ("sieve", "adaptive"), ("consistency", "
     torch.save(gradient(stage, rule, accumulation=2), f"gradient-{stage}-{rule}-{RANK}.pt")
 
 with pytest.MonkeyPatch.context() as patch:
-    replace, outcome_of = Path.replace, pipeline.outcome_of
+    replace, gather = Path.replace, pipeline.gather_findings
     patch.setattr(files.Path, "replace", lambda self, to: notes["written"].append(to.name) or replace(self, to))
-    patch.setattr(pipeline, "outcome_of", lambda *found: notes.setdefault("verdict", outcome_of(*found)))
+    patch.setattr(pipeline, "gather_findings", lambda *found: gather(notes.setdefault("verdict", found[0]), *found[1:]))
     run_recipe("digits", *TINY, "--data.limit", 101, "--out", "whole")
     notes["verdict"] = notes["verdict"].scores.tolist()
 
@@ -46,6 +47,20 @@ for name in ("resumed", "for-one-process"):
         )
         notes["stopped"] = exit_code(*TINY, "--data.limit", 101, "--out", name)
 run_recipe("digits", "--resume", "--out", "resumed")
+
+with pytest.MonkeyPatch.context() as patch:
+    train_step, steps = loop.train_step, count()
+
+    def signalled_on_one_rank(*arguments):
+        if RANK == 1 and next(steps) == 1:
+            signal.raise_signal(signal.SIGTERM)
+        return train_step(*arguments)
+
+    patch.setattr(loop, "train_step", signalled_on_one_rank)
+    notes["within"] = exit_code(*TINY, "--sieve.rule", "paper", "--out", "within")
+notes["saved within"] = [path.name for path in Path("within/checkpoints").iterdir()]
+run_recipe("digits", "--resume", "--out", "within")
+run_recipe("digits", *TINY, "--sieve.rule", "paper", "--out", "paper")
 
 for split in sorted(Path().glob("odd-*.npz")):
     run_recipe("digits", "--split", split, "--consistency.reviews", 0, "--consistency.epochs", 1, "--out", split.stem)
@@ -68,8 +83,9 @@ with pytest.MonkeyPatch.context() as patch:
         "_embed",
         lambda self, x, *rest: notes["embedded"].append(len(x)) or embed(self, x, *rest),
     )
+    patch.setenv("CORES_STAR_CACHE", f"cache-of-node-{RANK}")
     frozen = ("--preset", "pretrained", "--model.name", sys.argv[1], "--model.input_size", 28)
-    run_recipe("images", *SHORT, *frozen, "--data.root", sys.argv[2], "--out", "frozen")
+    run_recipe("images", *BRIEF, *frozen, "--data.root", sys.argv[2], "--out", "frozen")
 
 Path(f"notes-{RANK}.json").write_text(json.dumps(notes))
 torch.distributed.destroy_process_group()

@@ -10,8 +10,9 @@ from tyro.conf import Positional
 from cores_star.cli.flags import parse_flags
 from cores_star.common.errors import CoresStarError
 from cores_star.methods.registry import METHODS
+from cores_star.run.idle_flags import idle_flags, refuse_idle
 from cores_star.run.resolve import resolve_run
-from cores_star.settings.flat import given_settings
+from cores_star.settings.flat import given_settings, settings_of
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,12 @@ class Compare:
         if clashing := sorted({"method", "seed", "split"} & set(given)):
             raise CoresStarError(f"compare does not take --{clashing[0]}. Use --methods and --seeds.")
         recipe, methods = given_settings(config), list(dict.fromkeys(self.methods))
+        idle = []
         for method in methods:
-            resolve_run(recipe, given | {"seed": min(self.seeds), "method": method}, flags.config, None, False)
+            chosen = given | {"seed": min(self.seeds), "method": method}
+            resolved = resolve_run(recipe, chosen, flags.config, None, False, lenient=True)
+            idle.append(idle_flags(resolved, given, settings_of(config)))
+        refuse_idle({name: reason for name, reason in idle[0].items() if all(name in found for found in idle)}, {})
         from cores_star.run.compare import compare
 
         out = flags.out or Path("runs") / f"compare-{self.recipe}"

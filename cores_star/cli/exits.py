@@ -1,51 +1,61 @@
 """Ending a command with a short message instead of a traceback."""
 
+import json
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import FrameType
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from cores_star.cli.process import without_the_launchers_traceback
 from cores_star.common.errors import CoresStarError, brief
+from cores_star.common.stopping import Stopped, stopping_on_signals
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _LOST_PEER = ("Connection closed by peer", "Connection reset by peer", "Broken pipe", "remote process exited")
-
-
-class _Stopped(BaseException):
-    pass
-
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    for other in _SIGNALS:
-        signal.signal(other, signal.SIG_IGN)  # a launcher passes on the signal that its workers already got
-    raise _Stopped(number)
+_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "ALLOC_FAILED")
+_LESS_MEMORY = (
+    "Finished work is saved. Free some memory and continue, or start a new run with --accumulation 4, fewer "
+    "--threads, or a smaller --data.image_size or --data.limit."
+)
 
 
 @contextmanager
 def short_exits(how_to_continue: Callable[[], str] = lambda: "") -> Iterator[None]:
-    previous = [signal.signal(number, _stop) for number in _SIGNALS]
-    try:
-        yield
-    except _Stopped as stop:
-        _exit(f"Stopped. {how_to_continue()}", 128 + stop.args[0])
-    except CoresStarError as error:
-        _exit(f"Error: {error}", 1)
-    except OSError as error:
-        _exit(f"Error: {error}. Check the path, its permissions and the free space. {how_to_continue()}", 1)
-    except RuntimeError as error:
-        if not any(sign in str(error) for sign in _LOST_PEER):
-            raise
-        _exit(f"Error: another process of this run has ended ({brief(error)}). {how_to_continue()}", 1)
-    finally:
-        for number, handler in zip(_SIGNALS, previous, strict=True):
-            signal.signal(number, handler)
+    with stopping_on_signals(), without_the_launchers_traceback():
+        try:
+            yield
+        except Stopped as stop:
+            _exit(f"Stopped. {how_to_continue()}", 128 + stop.args[0])
+        except (CoresStarError, MemoryError, OSError, RuntimeError) as error:
+            if lack := _lack_of_memory(error):
+                _exit(f"Error: out of memory ({brief(lack)}). {_LESS_MEMORY} {how_to_continue()}", 1)
+            if isinstance(error, CoresStarError):
+                _exit(f"Error: {error}", 1)
+            if isinstance(error, OSError):
+                _exit(f"Error: {error}. Check the path, its permissions and the free space. {how_to_continue()}", 1)
+            if not any(sign in str(error) for sign in _LOST_PEER):
+                raise
+            _exit(f"Error: another process of this run has ended ({brief(error)}). {how_to_continue()}", 1)
+
+
+def _lack_of_memory(error: BaseException | None) -> BaseException | None:
+    """Among its causes too: a file that could not be read for that reason is not damaged."""
+    while error and not isinstance(error, MemoryError):
+        if isinstance(error, RuntimeError) and any(sign in str(error) for sign in _NO_MEMORY):
+            break
+        error = error.__cause__
+    return error
 
 
 def _exit(message: str, code: int) -> None:
+    message = message.strip()
+    # torchrun ends its own report with the first failure's entry here.
+    if record := os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        details = {"py_callstack": message, "timestamp": str(int(time.time()))}
+        with suppress(OSError):
+            Path(record).write_text(json.dumps({"message": {"message": message, "extraInfo": details}}))
     if os.environ.get("LOCAL_RANK", "0") != "0":
         time.sleep(3)  # if the first process fails too, it speaks and the launcher ends this one
-    print(f"\n{message.strip()}", file=sys.stderr, flush=True)
+    print(f"\n{message}", file=sys.stderr, flush=True)
     raise SystemExit(code) from None

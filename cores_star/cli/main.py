@@ -5,31 +5,41 @@ from collections.abc import Sequence
 
 import tyro
 
+from cores_star.cli.audit import Audit
+from cores_star.cli.clean import Clean
 from cores_star.cli.compare import Compare
+from cores_star.cli.evaluate import Evaluate
 from cores_star.cli.exits import short_exits
+from cores_star.cli.export import Export
 from cores_star.cli.inspect import Inspect
 from cores_star.cli.predict import Predict
-from cores_star.cli.process import tune_process
+from cores_star.cli.process import leave_process_group, tune_process
+from cores_star.cli.selftest import Selftest
 
 _DESCRIPTION = "To train, launch a recipe: accelerate launch -m cores_star.recipes.digits_star"
+_HOW_TO_CONTINUE = {
+    "compare": "Run the same command again to continue.",
+    "audit": "Run the same command with --resume to continue.",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    comparing = arguments[0] == "compare"
-    with short_exits(lambda: "Run the same command again to continue." if comparing else ""):
-        # compare takes the flags of its recipe too, which depend on the recipe.
+    with short_exits(lambda: _HOW_TO_CONTINUE.get(arguments[0], "")):
+        # These take a recipe's flags too.
+        training = arguments[0] in _HOW_TO_CONTINUE
         parsed = tyro.cli(  # type: ignore[call-overload]
-            Inspect | Predict | Compare,
+            Inspect | Audit | Clean | Predict | Evaluate | Export | Compare | Selftest,
             args=arguments,
             prog="cores-star",
             description=_DESCRIPTION,
             use_underscores=True,
-            return_unknown_args=comparing,
+            return_unknown_args=training,
         )
-        command, *recipe_flags = parsed if comparing else (parsed,)
+        command, *recipe_flags = parsed if training else (parsed,)
         tune_process()
         command.execute(*recipe_flags)
+        leave_process_group()
 
 
 if __name__ == "__main__":

@@ -25,7 +25,14 @@ class Predict:
     overwrite: bool = False
     """Replace --out even if it is not a file of predictions."""
 
+    top_k: int = 1
+    """How many of the likeliest classes to give."""
+    probabilities: bool = False
+    """Add a column for every class."""
+
     def execute(self) -> None:
+        if self.top_k < 1:
+            raise CoresStarError(f"--top_k must be 1 or more, not {self.top_k}.")
         if self.out.is_dir():
             raise CoresStarError(f"{self.out} is a folder. --out takes the name of a CSV file.")
         if self.out.is_file() and self.out.stat().st_size and not self.overwrite:
@@ -36,4 +43,6 @@ class Predict:
                     )
         from cores_star.run.predict import predict_files
 
-        predict_files(self.run, self.images, self.out, self.path_column, self.skip_unreadable)
+        predict_files(
+            self.run, self.images, self.out, self.path_column, self.skip_unreadable, self.top_k, self.probabilities
+        )

@@ -2,13 +2,14 @@
 
 import os
 import shlex
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from cores_star.cli.exits import short_exits
 from cores_star.cli.flags import parse_flags
-from cores_star.cli.process import stop_with_launcher, tune_process
+from cores_star.cli.process import leave_process_group, stop_with_launcher, tune_process
 from cores_star.common.threads import is_launched
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
@@ -29,14 +30,7 @@ def launch(recipe: Config, description: str | None = None, arguments: Sequence[s
         if is_launched():
             stop_with_launcher()
         run(config, flags.out, flags.resume, on_start=started.append)
-        _leave_process_group()
-
-
-def _leave_process_group() -> None:
-    from torch import distributed
-
-    if distributed.is_available() and distributed.is_initialized():
-        distributed.destroy_process_group()
+        leave_process_group()
 
 
 def _how_to_continue(started: list[Path]) -> str:
@@ -48,4 +42,5 @@ def _how_to_continue(started: list[Path]) -> str:
     launcher = ["accelerate", "launch"] if processes == "1" else ["torchrun", "--nproc_per_node", processes]
     module = getattr(sys.modules["__main__"], "__spec__", None)
     program = ["-m", module.name] if module else [sys.argv[0]]
-    return f"Continue with:\n  {shlex.join([*launcher, *program, '--out', str(started[0]), '--resume'])}"
+    quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return f"Continue with:\n  {quoted([*launcher, *program, '--out', str(started[0]), '--resume'])}"

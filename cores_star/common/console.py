@@ -9,7 +9,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 Item = TypeVar("Item")
-_SECONDS_BETWEEN_LOG_LINES = 30
+_SECONDS_BETWEEN_LOG_LINES = (5, 60)  # they thin out as the work goes on
 
 
 def _is_first_process() -> bool:
@@ -37,7 +37,8 @@ def progress(items: Iterable[Item], description: str, total: int, unit: str) -> 
         for done, item in enumerate(items, 1):
             yield item
             bar.update()
-            if not in_terminal and (now := time.monotonic()) - spoke > _SECONDS_BETWEEN_LOG_LINES:
+            pause = min(max((spoke - started) / 5, _SECONDS_BETWEEN_LOG_LINES[0]), _SECONDS_BETWEEN_LOG_LINES[1])
+            if not in_terminal and (now := time.monotonic()) - spoke > pause:
                 spoke = now
                 say(f"{description}: {done / total:.0%}, {duration((now - started) / done * (total - done))} left")
 

@@ -18,6 +18,16 @@ MOST_LISTED = 5_000_000  # before --data.limit
 MOST_CLASSES = 5_000
 
 
+@dataclass(frozen=True)
+class Decision:
+    """What a person made of an image in a review."""
+
+    kind: str
+    """confirmed, changed or dropped."""
+    label: str
+    previous: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class HeldOut:
     """Images that are only ever scored."""
@@ -27,6 +37,7 @@ class HeldOut:
     name: str = "test"
     """`validation` if they were cut from the noisy training set."""
     ids: list[str] = field(default_factory=list)
+    folder: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +58,8 @@ class TrainingData:
     pixel_range: tuple[float, float] | None = None
     sizes: np.ndarray | None = None
     """The width and height of each image's file."""
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    """By id. The labels heed them already, and dropped images are gone."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -60,10 +73,18 @@ class TrainingData:
         return self.labels != UNLABELLED
 
     @cached_property
+    def trusted(self) -> np.ndarray:
+        """Whether a person has vouched for each label."""
+        if not self.decisions:
+            return np.zeros(len(self), bool)
+        return np.fromiter((str(image) in self.decisions for image in self.ids), bool) & self.labelled
+
+    @cached_property
     def fingerprint(self) -> str:
         """Identifies the pixels, labels and class names that are trained on."""
         checksum = hashlib.sha256(repr((self.images.shape, self.class_names)).encode())
         checksum.update(self.labels.astype("<i8").tobytes())
+        checksum.update(self.trusted.nonzero()[0].astype("<i8").tobytes())
         parts = list(chunks(self.images))
         for rows in progress(parts, "Checking images", len(parts), "part"):
             checksum.update(np.ascontiguousarray(self.images[rows]).data)

@@ -5,12 +5,12 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.data.dataset import MOST_LISTED
+from cores_star.data.dataset import MOST_LISTED, Decision
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
 
@@ -29,6 +29,7 @@ class Listing:
     notes: tuple[str, ...] = ()
     """What was decided or left out, for the user to read."""
     held_out: "Listing | None" = None
+    decisions: dict[str, Decision] = field(default_factory=dict)
 
     def where(self, chosen: Sequence[bool]) -> "Listing":
         return replace(self, ids=list(compress(self.ids, chosen)), labels=list(compress(self.labels, chosen)))

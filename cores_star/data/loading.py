@@ -9,12 +9,14 @@ import numpy as np
 from cores_star.common.errors import CoresStarError, look_up
 from cores_star.common.files import cache_folder
 from cores_star.data.dataset import TrainingData, check_limits, seeded_subset
+from cores_star.data.decisions import reviewed_by_position
 from cores_star.data.noise import corrupt
 from cores_star.data.own_images import load_own_images
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.sources.cifar import load_cifar
 from cores_star.data.sources.digits import load_digits
-from cores_star.settings.config import Config
+from cores_star.data.sources.table import read_table
+from cores_star.settings.config import Config, DataConfig
 
 DATA_SETS: dict[str, Callable[[str | None], TrainingData]] = {
     "digits": lambda root: load_digits(),
@@ -35,6 +37,8 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
         data = _with_noise(data, config)
         if settings.limit is not None:
             data = data.subset(seeded_subset(len(data), settings.limit, config.data_seed))
+        if settings.review:
+            data = reviewed_by_position(data, read_table(Path(settings.review), DataConfig()), settings.review)
         check_limits(len(data), data.class_names)
     if len(np.unique(data.labels[data.labelled])) < 2:
         raise CoresStarError(

@@ -9,6 +9,7 @@ from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.seeds import random_state
 from cores_star.data.dataset import UNLABELLED, HeldOut, TrainingData, check_limits, seeded_subset
+from cores_star.data.decisions import reviewed, without_dropped
 from cores_star.data.listing import Listing, class_names_of, locate
 from cores_star.data.reading.decoding import range_of_files
 from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, parse_range
@@ -16,6 +17,7 @@ from cores_star.data.reading.image_cache import decode_cached
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.selection import paired_images
 from cores_star.data.sources.registry import list_source
+from cores_star.data.sources.table import read_table
 from cores_star.settings.config import DataConfig
 from cores_star.store.arrays import MOST_BYTES
 from cores_star.store.stacks import Stack
@@ -35,8 +37,11 @@ class _Readable:
 def load_own_images(settings: DataConfig, seed: int, threads: int | None = None) -> TrainingData:
     root = Path(settings.root or ".")
     listing = _list(root, "--data.root", settings)
+    if settings.review:
+        listing = reviewed(listing, read_table(Path(settings.review), DataConfig()), settings.review)
+    listing = without_dropped(listing)
     class_names = class_names_of(listing.labels, settings.root)
-    if root.is_dir() and len(class_names) < 2:
+    if root.is_dir() and len(class_names) < 2 and not listing.decisions:
         raise CoresStarError(
             f"--data.root needs one folder per class, but {settings.root} holds {listed(class_names) or 'no folders'}. "
             "Point it at the folder that holds the class folders, or at a table of paths and labels."
@@ -61,13 +66,20 @@ def load_own_images(settings: DataConfig, seed: int, threads: int | None = None)
 
     pixel_range = _pixel_range(listing, rows, settings, threads)
     loaded = {name: _load(*part, settings, pixel_range, threads) for name, part in parts.items()}
+    if not loaded["training"].ids and all(problem.endswith(": missing") for problem in loaded["training"].problems):
+        raise CoresStarError(
+            f"None of the images, such as {listing.ids[0]}, is in {listing.folder.absolute()}. "
+            "Name their folder with --data.images."
+        )
     problems = [problem for part in loaded.values() for problem in part.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
     training, held_out = loaded.pop("training"), None
     for name, part in loaded.items():
         if not part.ids:
             raise CoresStarError(f"No labelled image is left for the {name} set. Check --data.{name}.")
-        held_out = HeldOut(images=part.images, labels=part.labels, name=name, ids=part.ids)
+        held_out = HeldOut(
+            images=part.images, labels=part.labels, name=name, ids=part.ids, folder=parts[name][0].folder
+        )
     return TrainingData(
         images=training.images,
         labels=training.labels,
@@ -78,6 +90,7 @@ def load_own_images(settings: DataConfig, seed: int, threads: int | None = None)
         folder=listing.folder,
         pixel_range=pixel_range,
         sizes=training.sizes,
+        decisions=listing.decisions,
     )
 
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from operator import methodcaller
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from cores_star.common.errors import CoresStarError
+from cores_star.engine.trackers import Trackers
 
 
 class Board:
@@ -18,6 +20,7 @@ class Board:
 
     def __init__(self, folder: Path | None, finished_epochs: int) -> None:
         self.folder = folder
+        self._trackers: Trackers | None = None
         self._writer: SummaryWriter | None = None
         if folder is not None:
             if finished_epochs == 0:
@@ -42,6 +45,19 @@ class Board:
         for name, value in values.items():
             self._write(methodcaller("add_scalar", f"{group}/{name}", value, step))
 
+    def also_log_to(self, trackers: Trackers, history: list[dict[str, Any]]) -> None:
+        """A tracker begins a new run at every launch, so it is told the earlier epochs first."""
+        self._trackers = trackers
+        for step, record in enumerate(history, 1):
+            trackers.log(_tagged(record), step)
+
+    def epoch(self, record: Mapping[str, Any], step: int) -> None:
+        for tag, value in _tagged(record).items():
+            self._write(methodcaller("add_scalar", tag, value, step))
+        self._write(SummaryWriter.flush)
+        if self._trackers:
+            self._trackers.log(_tagged(record), step)
+
     def histogram(self, tag: str, values: np.ndarray, step: int) -> None:
         if len(values):
             self._write(lambda writer: writer.add_histogram(tag, values, step, bins="sqrt", max_bins=60))
@@ -53,9 +69,13 @@ class Board:
         rows = "".join(f"| {name} | `{str(value).replace('`', '')}` |\n" for name, value in settings.items())
         self._write(lambda writer: writer.add_text("settings", f"| Setting | Value |\n|---|---|\n{rows}", 0))
 
-    def flush(self) -> None:
-        self._write(SummaryWriter.flush)
-
     def close(self) -> None:
         with suppress(CoresStarError):
             self._write(SummaryWriter.close)
+        if self._trackers:
+            self._trackers.close()
+
+
+def _tagged(record: Mapping[str, Any]) -> dict[str, float]:
+    figures = {name: value for name, value in record.items() if name not in ("epoch", "seconds")}
+    return {f"{record['stage']}/{name}": value for name, value in figures.items() if isinstance(value, int | float)}

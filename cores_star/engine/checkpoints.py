@@ -1,14 +1,16 @@
-"""One checkpoint file per finished epoch. The newest two are kept, so that a damaged one has a fallback."""
+"""One checkpoint file per finished epoch, and others within long ones. The newest two are kept, as a fallback."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
-from cores_star.store.tensor_files import read_tensors, write_tensors
+from cores_star.engine.objective import Objective
+from cores_star.store.tensor_files import prefixed, read_tensors, section, write_tensors
 
 _KEPT = 2
 
@@ -21,10 +23,12 @@ class Checkpoint:
     """One record for each finished epoch of the run, with its `stage`."""
     tensors: dict[str, Tensor]
     scaler: dict[str, Any]
+    within: dict[str, Any] | None = None
+    """Of an unfinished epoch: its `stage`, and the `steps` done, `skipped` steps and `seconds` so far."""
 
     @property
     def stage(self) -> str:
-        return self.history[-1]["stage"]
+        return (self.within or self.history[-1])["stage"]
 
 
 class Checkpoints:
@@ -32,13 +36,14 @@ class Checkpoints:
         self.folder = folder
 
     def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("epoch-*.safetensors"))
+        return sorted(self.folder.glob("epoch-*.safetensors"), key=lambda path: path.stem)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        path = self.folder / f"epoch-{len(checkpoint.history):07d}.safetensors"
-        header = {"history": checkpoint.history, "scaler": checkpoint.scaler}
+        steps = f"-step-{checkpoint.within['steps']:09d}" if checkpoint.within else ""
+        path = self.folder / f"epoch-{len(checkpoint.history):07d}{steps}.safetensors"
+        header = {"history": checkpoint.history, "scaler": checkpoint.scaler, "within": checkpoint.within}
         write_tensors(path, "checkpoint", checkpoint.tensors, header)
-        for old in [file for file in self._files() if file <= path][:-_KEPT]:
+        for old in [file for file in self._files() if file.stem <= path.stem][:-_KEPT]:
             old.unlink()
 
     def newest(self) -> Checkpoint | None:
@@ -47,13 +52,38 @@ class Checkpoints:
             try:
                 tensors, header = read_tensors(path, "checkpoint", "Falling back to the one before.")
             except CoresStarError as error:
-                if error.__cause__ is None:  # sound, but from a later release
+                if error.__cause__ is None or isinstance(error.__cause__, MemoryError):  # the file is sound
                     raise
                 warn(str(error))
             else:
-                return Checkpoint(history=header["history"], tensors=tensors, scaler=header["scaler"])
+                return Checkpoint(
+                    history=header["history"], tensors=tensors, scaler=header["scaler"], within=header.get("within")
+                )
         if files:
             raise CoresStarError(
                 f"Every checkpoint in {self.folder} is damaged. Delete that folder to train from the start."
             )
         return None
+
+
+def training_tensors(network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> dict[str, Tensor]:
+    tensors = prefixed("network", network.state_dict()) | prefixed("objective", objective.state())
+    for number, state in optimiser.state_dict()["state"].items():
+        tensors |= prefixed(f"optimiser.{number}", state)
+    return tensors
+
+
+def restore(
+    tensors: dict[str, Tensor], network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective
+) -> None:
+    network.load_state_dict(section("network", tensors))
+    for name, tensor in objective.state().items():
+        tensor.copy_(tensors.get(f"objective.{name}", tensor))  # version 1 has no alternatives yet
+    for name, sums in section("tally", tensors).items():
+        objective.tallies()[name].restore(sums)
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    for number, parameter in enumerate(parameters):
+        for name, saved in section(f"optimiser.{number}", tensors).items():
+            # Matching the parameter's memory layout keeps the arithmetic, and so the rounding, the same.
+            like_parameter = saved.shape == parameter.shape and name != "step"
+            optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(saved) if like_parameter else saved

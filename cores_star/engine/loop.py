@@ -13,10 +13,12 @@ from torch import Tensor, nn
 from cores_star.common.console import duration, progress, say
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
+from cores_star.common.stopping import Stopped, deferring_stops
 from cores_star.engine.board import Board
-from cores_star.engine.checkpoints import Checkpoint, Checkpoints, History
+from cores_star.engine.checkpoints import Checkpoint, Checkpoints, History, restore, training_tensors
 from cores_star.engine.objective import Epoch, Objective
 from cores_star.engine.optimisers import build_optimiser, set_learning_rate
+from cores_star.engine.pauses import Pauses
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.schedules import learning_rate_at
 from cores_star.engine.step import train_step
@@ -32,6 +34,16 @@ def convert_sync_batchnorm(network: nn.Module) -> nn.Module:
         return nn.SyncBatchNorm.convert_sync_batchnorm(network)
     # timm's norm layers hold their activation, which PyTorch's converter would drop.
     return sys.modules["timm.layers"].convert_sync_batchnorm(network)
+
+
+@dataclass
+class _Progress:
+    """An epoch so far."""
+
+    steps: int = 0
+    skipped: int = 0
+    started: float = field(default_factory=time.perf_counter)
+    sums: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass
@@ -52,58 +64,82 @@ class Trainer:
         if self.plan.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
             convert_sync_batchnorm(network)
         optimiser = build_optimiser(network, objective.optimiser)
-        if self.resumed and self.resumed.stage == objective.name:
-            self._restore(self.resumed, network, optimiser, objective)
         # Accelerate patches the module that it is given. A wrapper takes that, and evaluation stays in float32.
         wrapped, prepared = accelerator.prepare(nn.Sequential(network), optimiser)
+        # Only now: preparing would move AdamW's step counts to the GPU, where reading them waits for it.
+        unfinished = self._restore(network, optimiser, objective)
         if self.plan.compile:
             wrapped = torch.compile(wrapped)
 
+        save = partial(self._save, network, optimiser, objective)
         first = sum(record["stage"] == objective.name for record in self.history)
-        began = time.perf_counter()
+        began = unfinished.started if unfinished else time.perf_counter()
         for epoch in range(first, objective.epochs):
-            started = time.perf_counter()
-            seed = derive_seed(self.plan.seed, objective.name, epoch)
-            torch.manual_seed(derive_seed(seed, self.runtime.rank))  # for dropout
-            values = objective.begin_epoch(epoch, torch.Generator().manual_seed(seed))
-            figures = self._train_epoch(wrapped, prepared, objective, values)
+            done, unfinished = unfinished or _Progress(), None
+            generator = torch.Generator().manual_seed(derive_seed(self.plan.seed, objective.name, epoch))
+            values = objective.begin_epoch(epoch, generator)
+            with deferring_stops():
+                figures = self._train_epoch(wrapped, prepared, objective, values, done, save)
             self.runtime.share_buffers(network)
-            weights = torch.stack([tensor.isfinite().all() for tensor in network.state_dict().values()])
-            self._check_finite(bool(weights.all()), objective, epoch)
+            self._check_weights(network, objective, epoch)
             network.eval()
             figures |= objective.end_epoch(network, values)
             figures |= observe(epoch)
             now = time.perf_counter()
-            self.history.append({"stage": objective.name, "epoch": epoch, "seconds": now - started} | figures)
-            self.runtime.on_main(lambda: self._record(network, optimiser, objective))
-            shown = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
+            self.history.append({"stage": objective.name, "epoch": epoch, "seconds": now - done.started} | figures)
+            # The log comes first: resuming purges steps beyond the checkpoint, but cannot fill in missing ones.
+            self.runtime.on_main(lambda: self.board.epoch(self.history[-1], len(self.history)))
+            save(None)
             left = (now - began) / (epoch + 1 - first) * (objective.epochs - 1 - epoch)
-            say(f"{objective.name} {epoch + 1}/{objective.epochs}: {shown}, {duration(left)} left in this stage")
+            place = f"{objective.name} {epoch + 1}/{objective.epochs}"
+            say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
         network.eval().zero_grad()
         accelerator.free_memory()
 
-    def _train_epoch(self, network: nn.Module, optimiser: Any, objective: Objective, values: Epoch) -> dict[str, float]:
+    def _train_epoch(
+        self,
+        network: nn.Module,
+        optimiser: Any,
+        objective: Objective,
+        values: Epoch,
+        done: _Progress,
+        save: Callable[[_Progress], None],
+    ) -> dict[str, float]:
         epoch, batches, settings = values.number, values.batches, objective.optimiser
-        loss_of = partial(objective.loss, epoch=values)
-        network.train()
-        sums: dict[str, Tensor] = {}
-        skipped, rate = 0, 0.0
-        started = time.perf_counter()
-        label = f"{objective.name} {epoch + 1}/{objective.epochs}"
-        for step, batch in enumerate(progress(batches, label, len(batches), "step")):
+        loss_of, pauses = partial(objective.loss, epoch=values), Pauses(self.runtime, self.plan.checkpoint_seconds)
+
+        def set_rate(step: int) -> float:
             scheduled = learning_rate_at((epoch + step / len(batches)) / objective.epochs, settings)
-            rate = set_learning_rate(optimiser, scheduled, values.loss_scale)
-            terms = train_step(network, optimiser, loss_of, batch, self.runtime, self.plan.accumulation, settings.clip)
-            sums = {name: sums.get(name, 0) + value for name, value in terms.items()}
-            skipped += optimiser.step_was_skipped
-            if (step + 1) % _STEPS_BETWEEN_CHECKS == 0 or step + 1 == len(batches):
-                self._check_finite(bool(self.runtime.total(sums["loss"]).isfinite()), objective, epoch)
-        means = (self.runtime.total(torch.stack(list(sums.values()))) / len(batches)).tolist()
-        images = sum(rows.total for batch in batches for rows in batch)
-        figures = {"learning_rate": rate, "images_per_second": images / (time.perf_counter() - started)}
+            return set_learning_rate(optimiser, scheduled, values.loss_scale)
+
+        network.train()
+        label, steps = f"{objective.name} {epoch + 1}/{objective.epochs}", range(done.steps, len(batches))
+        for step in progress(steps, label, len(steps), "step"):
+            set_rate(step)
+            self.runtime.seed(self.plan.seed, objective.name, epoch, step)  # for dropout
+            terms = train_step(
+                network, optimiser, loss_of, batches[step], self.runtime, self.plan.accumulation, settings.clip
+            )
+            done.sums = {name: done.sums.get(name, 0) + value for name, value in terms.items()}
+            done.steps, done.skipped = step + 1, done.skipped + optimiser.step_was_skipped
+            saving, stop = pauses.after_step(done.steps == len(batches))
+            if saving or done.steps % _STEPS_BETWEEN_CHECKS == 0 or done.steps == len(batches):
+                self._check_finite(bool(self.runtime.total(done.sums["loss"]).isfinite()), objective, epoch)
+            if saving:
+                self._check_weights(network, objective, epoch)
+                save(done)
+            if stop:
+                raise Stopped(stop)
+        means = (self.runtime.total(torch.stack(list(done.sums.values()))) / len(batches)).tolist()
+        images, seconds = sum(rows.total for batch in batches for rows in batch), time.perf_counter() - done.started
+        figures = {"learning_rate": set_rate(len(batches) - 1), "images_per_second": images / seconds}
         if self.runtime.accelerator.scaler is not None:
-            figures["skipped_steps"] = skipped
-        return dict(zip(sums, means, strict=True)) | figures
+            figures["skipped_steps"] = done.skipped
+        return dict(zip(done.sums, means, strict=True)) | figures
+
+    def _check_weights(self, network: nn.Module, objective: Objective, epoch: int) -> None:
+        broken = torch.stack([~tensor.isfinite().all() for tensor in network.state_dict().values()]).sum()
+        self._check_finite(not self.runtime.total(broken), objective, epoch)
 
     def _check_finite(self, finite: bool, objective: Objective, epoch: int) -> None:
         if not finite:
@@ -113,34 +149,34 @@ class Trainer:
                 f"checkpoints are untouched. Start a new run with a lower --{stage}.optimiser.learning_rate."
             )
 
-    def _record(self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> None:
-        # The log comes first: resuming purges steps beyond the checkpoint, but cannot fill in missing ones.
-        figures = {
-            name: value
-            for name, value in self.history[-1].items()
-            if isinstance(value, int | float) and name not in ("epoch", "seconds")
-        }
-        self.board.scalars(objective.name, figures, len(self.history))
-        self.board.flush()
-        tensors = prefixed("network", network.state_dict()) | prefixed("objective", objective.state())
-        for number, state in optimiser.state_dict()["state"].items():
-            tensors |= prefixed(f"optimiser.{number}", state)
-        scaler = self.runtime.accelerator.scaler
-        self.checkpoints.save(
-            Checkpoint(history=self.history, tensors=tensors, scaler=scaler.state_dict() if scaler else {})
-        )
-
-    def _restore(
-        self, checkpoint: Checkpoint, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective
+    def _save(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective, done: _Progress | None
     ) -> None:
-        network.load_state_dict(section("network", checkpoint.tensors))
-        for name, tensor in objective.state().items():
-            tensor.copy_(checkpoint.tensors.get(f"objective.{name}", tensor))  # version 1 has no alternatives yet
-        parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-        for number, parameter in enumerate(parameters):
-            for name, saved in section(f"optimiser.{number}", checkpoint.tensors).items():
-                # Matching the parameter's memory layout keeps the arithmetic, and so the rounding, the same.
-                like_parameter = saved.shape == parameter.shape and name != "step"
-                optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(saved) if like_parameter else saved
+        tensors, within, scaler = training_tensors(network, optimiser, objective), None, self.runtime.accelerator.scaler
+        if done:
+            tensors |= prefixed("tally", {name: tally.so_far() for name, tally in objective.tallies().items()})
+            tensors |= prefixed("sum", {name: self.runtime.total(value) for name, value in done.sums.items()})
+            seconds = time.perf_counter() - done.started
+            within = {"stage": objective.name, "steps": done.steps, "skipped": done.skipped, "seconds": seconds}
+        state = scaler.state_dict() if scaler else {}
+        checkpoint = Checkpoint(history=self.history, tensors=tensors, scaler=state, within=within)
+        self.runtime.on_main(lambda: self.checkpoints.save(checkpoint))
+
+    def _restore(self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> _Progress | None:
+        if not (checkpoint := self.resumed) or checkpoint.stage != objective.name:
+            return None
+        restore(checkpoint.tensors, network, optimiser, objective)
         if checkpoint.scaler and self.runtime.accelerator.scaler:
             self.runtime.accelerator.scaler.load_state_dict(checkpoint.scaler)
+        if not (within := checkpoint.within):
+            return None
+        saved = sorted(section("sum", checkpoint.tensors).items())
+        sums = {name: value.to(self.runtime.device) * self.runtime.is_main for name, value in saved}
+        return _Progress(within["steps"], within["skipped"], time.perf_counter() - within["seconds"], sums)
+
+
+def _shown(figures: dict[str, float]) -> str:
+    shown = [form.format(figures[name]) for name, form in _SHOWN.items() if name in figures]
+    if figures["loss"] < 0 and "loss_cross_entropy" in figures:
+        shown[0] += f" (cross-entropy {figures['loss_cross_entropy']:.3f}, less a regulariser that rewards confidence)"
+    return ", ".join(shown)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cores_star.engine.tally import Tally
 from cores_star.settings.plan import OptimiserPlan
 
 _FEWEST_ROWS = 2  # BatchNorm cannot train on one
@@ -84,3 +85,7 @@ class Objective(ABC, Generic[EpochType]):
     def state(self) -> dict[str, Tensor]:
         """All that it carries from one epoch to the next. Resuming writes into these tensors."""
         return {}
+
+    def tallies(self) -> dict[str, Tally]:
+        """All that changes within an epoch."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tally)}

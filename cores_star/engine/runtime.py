@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
+from cores_star.common.seeds import derive_seed
 from cores_star.common.threads import default_threads
 from cores_star.settings.config import BUILT_IN_MODELS, Config
 
@@ -29,7 +30,10 @@ Result = TypeVar("Result")
 
 def has_gpu() -> bool:
     forced_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() in ("1", "true", "yes")
-    return not forced_cpu and torch.accelerator.is_available()
+    if forced_cpu or not torch.accelerator.is_available():
+        return False
+    # Processes cannot form a group on a Mac's GPU, but can on its CPU.
+    return not (torch.backends.mps.is_available() and int(os.environ.get("WORLD_SIZE") or 1) > 1)
 
 
 def choose_precision(config: Config) -> str:
@@ -54,7 +58,8 @@ class Runtime:
                 DistributedDataParallelKwargs(
                     broadcast_buffers=False, find_unused_parameters=config.model.name not in BUILT_IN_MODELS
                 ),
-                InitProcessGroupKwargs(backend=None, timeout=timedelta(minutes=30)),
+                # The others wait while the main process audits millions of images, or a node fills its cache.
+                InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=12)),
             ],
         )
         self.device: torch.device = torch.device("cpu") if on_cpu else self.accelerator.device
@@ -71,6 +76,16 @@ class Runtime:
     @property
     def is_main(self) -> bool:
         return self.rank == 0
+
+    def seed(self, *parts: object) -> None:
+        """This process's own random stream. torch.manual_seed is too slow for every step."""
+        seed = derive_seed(*parts, self.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def everywhere(self, holds: bool) -> bool:
+        return int(self.total(torch.tensor(float(holds), device=self.device))) == self.world_size
 
     def total(self, tensor: Tensor) -> Tensor:
         """The sum over all processes."""
@@ -92,10 +107,10 @@ class Runtime:
         if self.is_main:
             try:
                 outcome = [work()]
-            except CoresStarError as error:
-                outcome = [CoresStarError(str(error))]
+            except (CoresStarError, OSError, MemoryError) as error:
+                outcome = [error]
         (result,) = broadcast_object_list(outcome)
-        if isinstance(result, CoresStarError):
+        if isinstance(result, Exception):
             raise result
         return result
 

@@ -13,6 +13,13 @@ class Tally:
     def add(self, index: Tensor, values: Tensor) -> None:
         self._sums.index_add_(0, index, values)
 
+    def so_far(self) -> Tensor:
+        return self._runtime.total(self._sums.clone())
+
+    def restore(self, sums: Tensor) -> None:
+        if self._runtime.is_main:
+            self._sums.copy_(sums)
+
     def collect(self) -> Tensor:
         """All processes' values, and a fresh start. With one visit an epoch, sums over zeros are exact."""
         sums, self._sums = self._sums, torch.zeros_like(self._sums)

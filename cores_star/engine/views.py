@@ -82,14 +82,17 @@ class PixelViews:
     def __len__(self) -> int:
         return len(self.images)
 
+    def read(self, index: Tensor) -> Tensor:
+        return _gather(self.images, index, self.device)
+
     def plain(self, index: Tensor) -> Tensor:
-        return _gather(self.images, index, self.device) / 255
+        return self.read(index) / 255
 
     def weak(self, rows: Rows) -> Tensor:
-        return self._weak(_gather(self.images, rows.index, self.device), draws=rows.draws) / 255
+        return self._weak(self.read(rows.index), draws=rows.draws) / 255
 
     def strong(self, rows: Rows) -> Tensor:
-        return self._strong(_gather(self.images, rows.index, self.device), draws=rows.draws) / 255
+        return self._strong(self.read(rows.index), draws=rows.draws) / 255
 
 
 class FeatureViews:

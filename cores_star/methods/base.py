@@ -77,6 +77,8 @@ class Session(ABC):
     """The given ones, on the CPU."""
     classes: int
     runtime: Runtime
+    trusted: Tensor | None = None
+    """Which labels a person has vouched for."""
 
     @abstractmethod
     def fit(self, objective: Objective, after_epoch: Callable[[int], Verdict | None] = lambda epoch: None) -> None:
@@ -128,6 +130,14 @@ class Session(ABC):
             return logits.masked_fill(given, -torch.inf).argmax(1)
 
         return replace(verdict, alternatives=self.per_image(best_other))
+
+    def trusting(self, verdict: Verdict) -> Verdict:
+        """No label that a person has vouched for is flagged. Under every rule, a score of 0 is one to keep."""
+        if self.trusted is None:
+            return verdict
+        scores = verdict.scores.where(~self.trusted, verdict.scores.clamp(max=0))
+        chances = None if verdict.chances is None else verdict.chances * ~self.trusted
+        return replace(verdict, clean=verdict.clean | self.trusted, scores=scores, chances=chances)
 
     def judge(self) -> Verdict:
         return self.rule.judge(self)

@@ -37,7 +37,9 @@ class Elr(Supervised):
         logits = network(self.views.weak(batch[0])).float()
         targets = logits.detach().softmax(1).lerp(self.targets[index], self.momentum)
         self._updated.add(index, targets * (shares > 0)[:, None])
-        return Loss((elr_losses(logits, self.labels[index], targets, self.strength) * shares).sum(), {})
+        fit = (cross_entropy(logits.detach(), self.labels[index]) * shares).sum()
+        total = (elr_losses(logits, self.labels[index], targets, self.strength) * shares).sum()
+        return Loss(total, {"loss_cross_entropy": fit})
 
     def end_epoch(self, network: nn.Module, epoch: Epoch) -> dict[str, float]:
         self.targets = self._updated.collect()

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cores_star.common.console import say
 from cores_star.common.errors import CoresStarError, brief
 from cores_star.common.seeds import derive_seed
 from cores_star.data.dataset import TrainingData
@@ -41,6 +42,7 @@ def build_classifier(
         return Classifier(spec, own_network)
     if config.model.from_hub:
         size = config.model.input_size
+        say(f"Loading {config.model.name}")
         backbone = load_backbone(config.model.name, size)
         probe = Preprocess(backbone.mean, backbone.std, size, backbone.channels)(sample[:2])
         features = _output_size(backbone.module, probe, config.model.name, "Try another --model.input_size.")

@@ -37,6 +37,8 @@ class ModelSpec:
     """Black and white, in image files of more than 8 bits."""
     channels: list[int] | None = None
     """The order in which the backbone takes red, green and blue, if not that one."""
+    temperature: float = 1.0
+    """The logits are divided by it, so that confidence matches accuracy."""
 
     @property
     def seen_size(self) -> list[int]:
@@ -115,7 +117,8 @@ class Classifier(nn.Module):
         logits = self.network(encoded).float()
         if self.spec.mirror:
             logits = (logits + self.network(encoded.flip(-1)).float()) / 2
-        return logits + self.logit_shift.to(logits.device)  # a user's network may be on another device
+        # A user's network may be on another device.
+        return (logits + self.logit_shift.to(logits.device)) / self.spec.temperature
 
 
 def _built_in(spec: ModelSpec) -> nn.Module:

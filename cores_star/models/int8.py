@@ -1,19 +1,17 @@
 """A backbone with 8-bit matrix products, through ONNX Runtime: about twice as fast on a CPU."""
 
 import copy
-import logging
 import tempfile
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
+
+from cores_star.models.onnx_graph import graph_of, open_session, quietly
 
 # A product stays in float32 if its input spans more typical deviations than this: 8 bits would round the rest to 0.
 _WIDEST_SPAN = 100
@@ -21,34 +19,19 @@ _WIDEST_SPAN = 100
 
 def quantised(body: nn.Module, example: Tensor) -> bytes:
     """The ONNX graph for one prepared image like `example`."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
-            program: Any = torch.onnx.export(_unfused(body), (example,), input_names=["pixels"], verbose=False)
-            model, path = program.model_proto, Path(scratch) / "int8.onnx"
-            del model.graph.value_info[:]  # the quantiser infers these shapes again, and trips over the old ones
-            quantize_dynamic(
-                model,
-                path,
-                op_types_to_quantize=["MatMul"],
-                per_channel=True,
-                weight_type=QuantType.QInt8,
-                nodes_to_exclude=_products_with_outliers(model, example),
-            )
-            return path.read_bytes()
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-def _unfused(body: nn.Module) -> nn.Module:
-    """Fused attention is exported with checks for NaN that take a quarter of the time."""
-    body = copy.deepcopy(body)
-    for module in body.modules():
-        if hasattr(module, "set_attn_implementation"):
-            module.set_attn_implementation("eager")  # type: ignore[operator]
-        if hasattr(module, "fused_attn"):
-            module.fused_attn = False  # type: ignore[assignment]
-    return body
+    model = graph_of(body, example, input_names=["pixels"])
+    del model.graph.value_info[:]  # the quantiser infers these shapes again, and trips over the old ones
+    with quietly(), tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "int8.onnx"
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            weight_type=QuantType.QInt8,
+            nodes_to_exclude=_products_with_outliers(model, example),
+        )
+        return path.read_bytes()
 
 
 def _products_with_outliers(model: onnx.ModelProto, example: Tensor) -> list[str]:
@@ -58,22 +41,16 @@ def _products_with_outliers(model: onnx.ModelProto, example: Tensor) -> list[str
     }
     probe, names = copy.deepcopy(model), sorted(set(inputs.values()))
     probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    found = _session(probe.SerializeToString()).run(names, {"pixels": example.numpy()}) if names else []
+    found = open_session(probe.SerializeToString()).run(names, {"pixels": example.numpy()}) if names else []
     spans = {name: np.ptp(values) / np.median(values.std(-1)) for name, values in zip(names, found, strict=True)}
     return [node for node, name in inputs.items() if spans[name] > _WIDEST_SPAN]
-
-
-def _session(graph: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
 class Int8Body:
     """Takes images one at a time, each on one thread, so that no image's rounding depends on its neighbours."""
 
     def __init__(self, graph: bytes) -> None:
-        self._session = _session(graph)
+        self._session = open_session(graph)
 
     def __call__(self, images: Tensor) -> Tensor:
         def embed(image: np.ndarray) -> np.ndarray:

@@ -1,15 +1,17 @@
 """A finished run's findings, as the report and the other outputs read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cores_star.data.dataset import TrainingData
+from cores_star.report.finding import Finding
 from cores_star.settings.config import Config
 
 _POOR_EVIDENCE = 0.6
+_LEAST_GAIN = 0.05  # of the way from guessing to perfect
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,25 @@ class Outcome:
     score_meaning: str
     sieved: bool
     evidence: float | None = None
+    estimated_accuracy: float | None = None
+    agreement: float | None = None
+    """Without held-out images: the balanced accuracy on the training images, against their given labels."""
+    findings: dict[str, Finding] = field(default_factory=dict)
+    typicality: np.ndarray | None = None
+    """How like its class each kept image is."""
+
+    @property
+    def may_have_learnt_the_noise(self) -> bool:
+        return not (self.sieved or self.config.model.frozen)
+
+    @cached_property
+    def remarks(self) -> dict[int, str]:
+        """The audit's reasons to drop an image, by row, unless a person has kept it."""
+        merged: dict[int, str] = {}
+        for row, remark in (item for finding in self.findings.values() for item in finding.remarks.items()):
+            if not self.data.trusted[row]:
+                merged[row] = f"{merged[row]}; {remark}" if row in merged else remark
+        return merged
 
     @cached_property
     def suggested(self) -> np.ndarray:
@@ -35,14 +56,36 @@ class Outcome:
 
     @property
     def cautions(self) -> list[str]:
-        if self.evidence is None or self.evidence >= _POOR_EVIDENCE:
-            return []
-        remedy = "Try --preset pretrained-large" if self.config.model.frozen else "Try --preset pretrained"
-        return [
-            f"The evidence is poor: the model can hardly tell these classes apart ({self.evidence:.2f}, where 0 is "
-            "guessing and 1 is perfect). Many wrong labels may be missed, and a flag may be just a hard image. "
-            f"{remedy}, another --model.name, or more images."
-        ]
+        found = []
+        if "quality" in self.findings and (blank := self.findings["quality"].metrics["blank"]) > len(self.data) / 2:
+            found.append(
+                f"{blank:,} of {len(self.data):,} images are blank as they were read. Look at them in the report; "
+                "if the files are not blank, set --data.pixel_range."
+            )
+        if self._no_better_than_guessing():
+            found.append(
+                "The model is no better than chance, so its flags mean nothing. Check that the labels belong to these "
+                "images; then try --preset pretrained, more epochs or a lower learning rate."
+            )
+        elif self.evidence is not None and self.evidence < _POOR_EVIDENCE:
+            remedy = "Try --preset pretrained-large" if self.config.model.frozen else "Try --preset pretrained"
+            found.append(
+                f"The evidence is poor: the model can hardly tell these classes apart ({self.evidence:.2f}, where 0 "
+                "is guessing and 1 is perfect). Many wrong labels may be missed, and a flag may be just a hard image. "
+                f"{remedy}, another --model.name, or more images."
+            )
+        return found
+
+    def _no_better_than_guessing(self) -> bool:
+        """By balanced accuracy, on the held-out images if there are any. Luck can add two standard errors."""
+        if held := self.data.held_out:
+            accuracy, sizes = self.history[-1].get("balanced_accuracy"), np.bincount(held.labels)
+        else:
+            accuracy, sizes = self.agreement, np.bincount(self.data.labels[self.labelled])
+        chance = 1 / max(np.count_nonzero(sizes), 2)
+        luck = 2 * chance * np.sqrt(chance * (1 - chance) * (1 / sizes[sizes > 0]).sum())
+        bar = chance + np.clip(luck, _LEAST_GAIN * chance, (1 - chance) / 2)
+        return (accuracy is not None and accuracy <= bar) or (self.evidence is not None and self.evidence < _LEAST_GAIN)
 
     @cached_property
     def labelled(self) -> np.ndarray:

@@ -5,10 +5,16 @@ from typing import Any
 
 from cores_star.common.files import write_bytes
 from cores_star.report.outcome import Outcome
-from cores_star.report.sections import patterns, review, training
+from cores_star.report.sections import audit, changes, patterns, review, training
 from cores_star.report.templates import fill
 
-SECTIONS = {"review": review.render, "patterns": patterns.render, "training": training.render}
+SECTIONS = {
+    "changes": changes.render,
+    "review": review.render,
+    "audit": audit.render,
+    "patterns": patterns.render,
+    "training": training.render,
+}
 
 
 def write_report(path: Path, outcome: Outcome, metrics: dict[str, Any]) -> None:

@@ -30,9 +30,11 @@ def compare(
             folder = out / f"{method}-seed{seed}"
             settings = flags | {"method": method, "seed": seed}
             if METHODS[method].stages == 1:  # stage one alone gets the epochs of both
-                settings["sieve.epochs"] = _epochs_of_both(resolve_run(recipe, settings, config_file, None, False))
+                settings["sieve.epochs"] = _epochs_of_both(
+                    resolve_run(recipe, settings, config_file, None, False, lenient=True)
+                )
             say(f"\n{method}, seed {seed}")
-            config = resolve_run(recipe, settings, config_file, folder, True)
+            config = resolve_run(recipe, settings, config_file, folder, True, lenient=True)
             results[method].append(run(config, folder, resume=True)[1])
     table = _table(results, seeds)
     with open_runtime(config) as runtime:

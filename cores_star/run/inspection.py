@@ -9,6 +9,7 @@ from pathlib import Path
 from cores_star.common.console import duration, say, warn
 from cores_star.common.errors import listed
 from cores_star.common.threads import default_threads, in_parallel
+from cores_star.data.decisions import without_dropped
 from cores_star.data.listing import locate
 from cores_star.data.own_images import cautions
 from cores_star.data.reading.containers import exists
@@ -23,6 +24,7 @@ _SECONDS_TO_EMBED = 0.07  # the default backbone on one core: see docs/speed.md
 
 def inspect(path: Path, settings: DataConfig) -> None:
     layout, listing = list_source(path, "inspect", settings)
+    listing = without_dropped(listing)
     counts = Counter(listing.labels)
     unlabelled = counts.pop("", 0)
     missing = [image for image in listing.ids if not exists(locate(listing.folder, image))]

@@ -8,10 +8,6 @@ import numpy as np
 from cores_star.common.console import duration, say, warn
 from cores_star.common.errors import listed
 from cores_star.common.files import write_bytes
-from cores_star.data.dataset import TrainingData
-from cores_star.engine.checkpoints import History
-from cores_star.methods.base import Session, Verdict
-from cores_star.methods.registry import METHODS
 from cores_star.models.classifier import Classifier, save_model
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
@@ -23,27 +19,14 @@ METRICS_FORMAT_VERSION = 1
 _CLASSES_SHOWN = 12
 
 
-def outcome_of(verdict: Verdict, session: Session, data: TrainingData, history: History) -> Outcome:
-    found = session.with_alternatives(verdict).completed().details()
-    return Outcome(
-        config=session.plan,
-        data=data,
-        clean=verdict.clean.numpy(),
-        scores=verdict.scores.numpy(),
-        alternatives=found["alternatives"].numpy(),
-        evidence=float(found["evidence"]) if found["evidence"] >= 0 else None,
-        history=history,
-        score_meaning=session.rule.score_meaning,
-        sieved=METHODS[session.plan.method].stages > 0,
-    )
-
-
 def write_outputs(
     folder: RunFolder, outcome: Outcome, classifier: Classifier, world_size: int, seconds: float
 ) -> dict[str, Any]:
     metrics = _metrics(outcome) | {"world_size": world_size, "seconds": seconds}
+    say("Writing the model, the tables and the report.")
     save_model(folder.model, classifier)
     _write_label_issues(folder, outcome)
+    _write_image_issues(folder, outcome)
     write_report(folder.report, outcome, metrics)
     write_bytes(folder.metrics, json.dumps(metrics, indent=2).encode() + b"\n")
     say(_summary(folder, outcome, metrics))
@@ -63,6 +46,8 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     if data.held_out:
         metrics[f"{data.held_out.name}_accuracy"] = outcome.history[-1]["accuracy"]
         metrics[f"{data.held_out.name}_balanced_accuracy"] = outcome.history[-1].get("balanced_accuracy")
+    if outcome.estimated_accuracy is not None:
+        metrics["estimated_accuracy"] = outcome.estimated_accuracy
     metrics["flagged_share"] = float(outcome.flagged[outcome.labelled].mean())
     if outcome.evidence is not None:  # the scores are probabilities
         metrics["estimated_noise_rate"] = float(outcome.scores[outcome.labelled].mean())
@@ -74,12 +59,14 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     classes = {name: {"images": n, "kept": kept} for name, n, kept in counts}
     for name, accuracy in outcome.class_accuracy.items():
         classes[name]["accuracy"] = accuracy
-    return metrics | {"stages": stages, "classes": classes}
+    audit = {name: value for finding in outcome.findings.values() for name, value in finding.metrics.items()}
+    return metrics | {"audit": audit, "stages": stages, "classes": classes}
 
 
 def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
     data, flagged = outcome.data, outcome.flagged
     names = [*data.class_names, ""]  # the unlabelled -1 reads the last entry
+    home = data.folder.absolute().as_posix() if data.folder else ""
     rows = (
         (
             data.ids[row],
@@ -88,17 +75,28 @@ def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
             np.format_float_positional(outcome.scores[row], precision=7, fractional=False, trim="0"),
             "true" if flagged[row] else "false",
             names[outcome.alternatives[row]],
+            "confirmed" if data.trusted[row] else "",
+            home,
         )
         for row in outcome.ranking
     )
-    write_csv(
-        folder.label_issues, ("id", "given_label", "suggested_label", "score", "flagged", "alternative_label"), rows
-    )
+    header = ("id", "given_label", "suggested_label", "score", "flagged", "alternative_label", "review", "folder")
+    write_csv(folder.label_issues, header, rows)
+
+
+def _write_image_issues(folder: RunFolder, outcome: Outcome) -> None:
+    columns = {"id": outcome.data.ids, "label": np.array([*outcome.data.class_names, ""], object)[outcome.data.labels]}
+    columns |= {name: values for finding in outcome.findings.values() for name, values in finding.columns.items()}
+    cells = [
+        map(("false", "true").__getitem__, values.tolist()) if values.dtype == bool else values
+        for values in columns.values()
+    ]
+    write_csv(folder.image_issues, list(columns), zip(*cells, strict=True))
 
 
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
     lines = {"Flagged as wrong": f"{int(outcome.flagged.sum()):,} labels ({metrics['flagged_share']:.1%})"}
-    if not (outcome.sieved or outcome.config.model.frozen):
+    if outcome.may_have_learnt_the_noise:
         lines["Flagged as wrong"] += "; a method without a sieve misses many, so use --method star to find them"
     if "estimated_noise_rate" in metrics:
         lines["Estimated wrong"] = f"{metrics['estimated_noise_rate']:.1%} of the labels"
@@ -106,6 +104,10 @@ def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> st
         lines["Test accuracy"] = f"{metrics['test_accuracy']:.2%}"
     if "validation_accuracy" in metrics:
         lines["Validation accuracy"] = f"{metrics['validation_accuracy']:.2%}, against labels that are noisy too"
+    if outcome.agreement is not None and outcome.estimated_accuracy is not None:
+        lines["Estimated accuracy"] = f"{outcome.estimated_accuracy:.1%} on new images like these, by cross-validation"
+    elif outcome.agreement is not None:
+        lines["Training accuracy"] = f"{outcome.agreement:.1%}, balanced; --data.holdout 0.1 measures it on new images"
     if accuracies := outcome.class_accuracy:
         lowest = [f"{name}: {accuracies[name]:.0%}" for name in sorted(accuracies, key=accuracies.__getitem__)[:3]]
         lines["Balanced accuracy"] = f"{outcome.history[-1]['balanced_accuracy']:.2%}; lowest are {listed(lowest)}"
@@ -115,8 +117,9 @@ def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> st
         )
     by_share = sorted(metrics["classes"].items(), key=lambda item: item[1]["kept"] / max(item[1]["images"], 1))
     lines["Kept per class"] = listed([f"{name}: {n['kept']}/{n['images']}" for name, n in by_share], _CLASSES_SHOWN)
+    lines |= {finding.title: finding.summary for finding in outcome.findings.values()}
     lines["Files"] = ", ".join(path.name for path in folder.outputs())
     lines["Review the labels"] = str(folder.report)
     lines["See the curves"] = f"tensorboard --logdir {folder.path}"
-    body = "\n".join(f"  {name:<21}{value}" for name, value in lines.items())
+    body = "\n".join(f"  {name:<25}{value}" for name, value in lines.items())
     return f"\nFinished {folder.path} in {duration(metrics['seconds'])}\n{body}"

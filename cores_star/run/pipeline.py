@@ -22,12 +22,14 @@ from cores_star.engine.checkpoints import Checkpoints
 from cores_star.engine.features import FeatureCache
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import Runtime, choose_precision, open_runtime
+from cores_star.engine.trackers import Trackers, tracker_names
 from cores_star.engine.views import PixelViews, Views, augmentations
 from cores_star.methods.registry import METHODS, RULES
 from cores_star.models.building import build_classifier
 from cores_star.models.classifier import Classifier
+from cores_star.run.findings import gather_findings
 from cores_star.run.handover import prepare_split
-from cores_star.run.outputs import outcome_of, write_outputs
+from cores_star.run.outputs import write_outputs
 from cores_star.run.resolve import check_unchanged, make_plan
 from cores_star.run.scoring import Scorer
 from cores_star.run.session import RunSession
@@ -39,6 +41,7 @@ from cores_star.store.run_folder import RunFolder, new_run_path
 from cores_star.store.stacks import Stack
 
 _PREVIEW_IMAGES = 8
+_SECONDS_TO_APPEAR = 70  # NFS may take a minute to show another node's file
 
 
 def run(
@@ -59,6 +62,7 @@ def run(
             f"Preset {config.preset}, method {config.method}, model {config.model.name}, on {runtime.device.type}: "
             f"{runtime.world_size} x {torch.get_num_threads()} threads, mixed precision {choose_precision(config)}"
         )
+        trackers = tracker_names(config.log_with)
         data = load_data(config, given)
         say(_describe(data))
         plan = make_plan(config, int(data.labelled.sum()), data.classes)
@@ -79,21 +83,30 @@ def run(
             copy_split(folder)
 
         runtime.on_main(claim)
+        _check_shared(folder, runtime)
         on_start(folder.path)
         checkpoints = Checkpoints(folder.checkpoints)
         resumed = checkpoints.newest()
         finished_epochs = len(resumed.history) if resumed else 0
         if resume:
-            say(f"Resuming after epoch {finished_epochs}." if resumed else "No checkpoint to resume: starting afresh.")
+            steps = f" and {resumed.within['steps']:,} steps" if resumed and resumed.within else ""
+            say(
+                f"Resuming after epoch {finished_epochs}{steps}."
+                if resumed
+                else "No checkpoint to resume: starting afresh."
+            )
         board = Board(folder.tensorboard if runtime.is_main else None, finished_epochs)
         stack.callback(board.close)
-        if not resumed:
+        history = resumed.history if resumed else []
+        runtime.on_main(lambda: board.also_log_to(Trackers(trackers, folder.path, settings_of(plan)), history))
+        if not finished_epochs:
             board.settings(settings_of(plan))
             board.image("views/original_weak_strong", _preview(plan, data))
 
         views, held_out = _views(plan, data, classifier, runtime)
         trainer = Trainer(plan, runtime, board, checkpoints, resumed)
         earlier_seconds = sum(record["seconds"] for record in trainer.history)
+        scorer = Scorer(data, held_out, runtime, board)
         session = RunSession(
             plan=plan,
             rule=RULES[plan.sieve.rule].load(),
@@ -102,17 +115,22 @@ def run(
             labels=torch.from_numpy(data.labels),
             classes=data.classes,
             runtime=runtime,
+            trusted=torch.from_numpy(data.trusted) if data.decisions else None,
             _classifier=classifier,
             _fresh_weights=lambda: initial or build_classifier(plan, data, "consistency").network.state_dict(),
             _trainer=trainer,
-            _scorer=Scorer(data, held_out, runtime, board),
+            _scorer=scorer,
             _folder=folder,
         )
-        outcome = outcome_of(METHODS[plan.method].load()(session), session, data, trainer.history)
-        seconds = earlier_seconds + time.perf_counter() - started
-        return folder.path, runtime.on_main(
-            lambda: write_outputs(folder, outcome, classifier, runtime.world_size, seconds)
-        )
+        verdict = METHODS[plan.method].load()(session)
+        finish = gather_findings(verdict, session, classifier, scorer, trainer.history)
+
+        def write() -> dict[str, Any]:
+            outcome = finish()
+            seconds = earlier_seconds + time.perf_counter() - started
+            return write_outputs(folder, outcome, classifier, runtime.world_size, seconds)
+
+        return folder.path, runtime.on_main(write)
 
 
 def _describe(data: TrainingData) -> str:
@@ -120,6 +138,8 @@ def _describe(data: TrainingData) -> str:
     text = f"{len(data):,} training images in {data.classes} classes"
     if not labelled.all():
         text += f", {int((~labelled).sum()):,} of them unlabelled"
+    if data.decisions:
+        text += f"; {int(data.trusted.sum()):,} reviewed labels are trusted"
     if data.held_out:
         text += f"; {len(data.held_out.labels):,} {data.held_out.name} images"
     if data.true_labels is not None:
@@ -137,6 +157,14 @@ def _check_resumable(folder: RunFolder, config: Config, data: TrainingData) -> b
                 "Restore the data, or start a new run with another --out."
             )
     return folder.metrics.exists()
+
+
+def _check_shared(folder: RunFolder, runtime: Runtime) -> None:
+    for _ in range(_SECONDS_TO_APPEAR):
+        if runtime.everywhere(folder.config.exists()):
+            return
+        time.sleep(1)
+    raise CoresStarError(f"Not every node sees {folder.path}. Give --out a folder on a disk that they all share.")
 
 
 def _views(config: Plan, data: TrainingData, classifier: Classifier, runtime: Runtime) -> tuple[Views, Views | None]:

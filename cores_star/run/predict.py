@@ -1,5 +1,6 @@
 """Predictions for image files, from an exported model alone."""
 
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -11,52 +12,74 @@ from cores_star.common.errors import CoresStarError
 from cores_star.common.threads import in_parallel
 from cores_star.data.listing import Listing, list_images, locate
 from cores_star.data.own_images import report_problems
-from cores_star.data.reading.decoding import decode
+from cores_star.data.reading.containers import exists
+from cores_star.data.reading.decoding import Picture, decode
 from cores_star.data.reading.spreadsheets import TABLE_SUFFIXES
 from cores_star.data.sources.table import read_table
 from cores_star.engine.runtime import has_gpu
 from cores_star.engine.views import evaluation_batch
-from cores_star.models.classifier import load_model
+from cores_star.models.classifier import Classifier, load_model
 from cores_star.settings.config import DataConfig
 from cores_star.store.cells import write_csv
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-@torch.no_grad()
-def predict_files(run: Path, images: Path, out: Path, path_column: str | None, skip_unreadable: bool) -> None:
+def predict_files(
+    run: Path,
+    images: Path,
+    out: Path,
+    path_column: str | None,
+    skip_unreadable: bool,
+    top_k: int = 1,
+    probabilities: bool = False,
+) -> None:
     listing = _list(images, path_column)
     for note in listing.notes:
         say(note)
-    paths = [locate(listing.folder, image) for image in listing.ids]
-    missing = [f"{image}: missing" for image, path in zip(listing.ids, paths, strict=True) if not path.is_file()]
-    if not skip_unreadable:
-        report_problems(missing, False, "--skip_unreadable")
     classifier = load_model(run)
-    channels, height, width = classifier.image_shape
+    names, top_k, written = classifier.class_names, min(top_k, len(classifier.class_names)), 0
+    header = ["id", "predicted_label", "confidence"]
+    header += [f"{column}_{rank}" for rank in range(2, top_k + 1) for column in ("label", "confidence")]
+    header += [f"probability_{name}" for name in names if probabilities]
+
+    def rows() -> Iterator[list[str]]:
+        nonlocal written
+        for row, chances in probabilities_of(classifier, listing, skip_unreadable, "--skip_unreadable"):
+            written, best = written + 1, (-chances).argsort(stable=True)[:top_k]
+            ranked = [cell for label in best for cell in (names[label], f"{chances[label]:.4f}")]
+            yield [listing.ids[row], *ranked, *(f"{chance:.6f}" for chance in chances if probabilities)]
+
+    write_csv(out, header, rows())
+    say(f"Wrote {written:,} predictions to {out}")
+
+
+@torch.no_grad()
+def probabilities_of(
+    classifier: Classifier, listing: Listing, skip: bool, flag: str
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each readable image's row and probabilities. The others are an error at the end, unless they are skipped."""
+    if not skip:
+        missing = [f"{image}: missing" for image in listing.ids if not exists(locate(listing.folder, image))]
+        report_problems(missing, False, flag)
+    (channels, height, width), spec = classifier.image_shape, classifier.spec
     device = torch.accelerator.current_accelerator() if has_gpu() else "cpu"
     classifier.to(device)
-    decoded = progress(
-        in_parallel(
-            lambda path: decode(path, height, width, classifier.spec.fit, classifier.spec.pixel_range), paths, None
-        ),
-        "Predicting",
-        len(paths),
-        "image",
-    )
-    results, rows, problems = zip(listing.ids, decoded, strict=True), [], []
+
+    def read(image: str) -> Picture | str:
+        return decode(locate(listing.folder, image), height, width, spec.fit, spec.pixel_range)
+
+    results = enumerate(progress(in_parallel(read, listing.ids, None), "Predicting", len(listing.ids), "image"))
+    problems = []
     while batch := list(islice(results, evaluation_batch(height, width))):
-        problems += [f"{image}: {pixels}" for image, pixels in batch if isinstance(pixels, str)]
-        if readable := {image: pixels[0] for image, pixels in batch if not isinstance(pixels, str)}:
+        problems += [f"{listing.ids[row]}: {found}" for row, found in batch if isinstance(found, str)]
+        if readable := {row: found[0] for row, found in batch if not isinstance(found, str)}:
             pixels = np.stack(list(readable.values()))
             if channels == 1:
                 pixels = np.tensordot(_LUMA, pixels, (0, 1)).round().astype(np.uint8)[:, None]
-            confidences, labels = classifier(torch.from_numpy(pixels).to(device)).softmax(1).max(1)
-            for image, label, confidence in zip(readable, labels.tolist(), confidences.tolist(), strict=True):
-                rows.append((image, classifier.class_names[label], f"{confidence:.4f}"))
-    report_problems(problems, skip_unreadable, "--skip_unreadable")
-    write_csv(out, ("id", "predicted_label", "confidence"), rows)
-    say(f"Wrote {len(rows):,} predictions to {out}")
+            chances = classifier(torch.from_numpy(pixels).to(device)).softmax(1).cpu().numpy()
+            yield from zip(readable, chances, strict=True)
+    report_problems(problems, skip, flag)
 
 
 def _list(images: Path, path_column: str | None) -> Listing:

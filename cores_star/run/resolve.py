@@ -6,6 +6,7 @@ from pathlib import Path
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, look_up
 from cores_star.methods.registry import METHODS, RULES
+from cores_star.run.idle_flags import idle_flags, refuse_idle
 from cores_star.settings.config import Config, Preset
 from cores_star.settings.flat import Settings, build_config, check_settings, settings_of
 from cores_star.settings.plan import Plan
@@ -13,12 +14,21 @@ from cores_star.settings.presets import fit_to_data, preset_settings
 from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
-_PATHS = ("data.root", "data.images", "data.class_names", "data.test", "data.labels", "split")
+_PATHS = ("data.root", "data.images", "data.class_names", "data.test", "data.labels", "data.review", "split")
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
-_FREE_ON_RESUME = (*_PATHS, "threads", "compile")
+_FREE_ON_RESUME = (*_PATHS, "threads", "compile", "checkpoint_seconds", "log_with")
 
 
-def resolve_run(recipe: Settings, flags: Settings, config_file: Path | None, out: Path | None, resume: bool) -> Config:
+def resolve_run(
+    recipe: Settings,
+    flags: Settings,
+    config_file: Path | None,
+    out: Path | None,
+    resume: bool,
+    *,
+    lenient: bool = False,
+) -> Config:
+    """`lenient` lets flags pass that have no effect, for a command that gives the same ones to several methods."""
     if out is not None:
         RunFolder(out).check_free(resume)
     elif resume:
@@ -29,12 +39,16 @@ def resolve_run(recipe: Settings, flags: Settings, config_file: Path | None, out
     from_file = read_config(config_file)[0] if config_file else {}
     resumed = read_config(resumed_config)[0] if resumed_config else {}
     split = None if resumed else (from_file | flags).get("split")
-    inherited = (_split_settings(Path(split)) if split else {}) | resumed | from_file
+    from_split = _split_settings(Path(split)) if split else {}
+    stage_one = {
+        name: value for name, value in from_split.items() if name.startswith("sieve.") and name != "sieve.rule"
+    }
+    inherited = from_split | resumed | from_file
     _check_same_data_set(recipe, inherited, split or config_file or resumed_config)
     if flags.get("preset") and inherited.get("preset") not in (None, flags["preset"]) and not resumed:
         inherited = {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
 
-    chosen = recipe | inherited | flags
+    chosen = recipe | inherited | stage_one | flags
     config = _resolved(chosen, chosen.get("preset") or "fast", flags)  # finds mistakes before torch is imported
     preset = chosen.get("preset") or _default_preset(config, chosen)
     config = _resolved(chosen, preset, flags)
@@ -42,6 +56,9 @@ def resolve_run(recipe: Settings, flags: Settings, config_file: Path | None, out
         raise CoresStarError(
             "--model.fine_tune and --model.embedding are for a frozen backbone. Add --preset pretrained."
         )
+    if not (lenient or resumed):
+        otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
+        refuse_idle(idle_flags(config, flags, otherwise), stage_one)
     if config.model.frozen and config.model.fine_tune is None:
         from cores_star.engine.runtime import has_gpu
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
+from torch import Tensor
 
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.board import Board
@@ -43,6 +44,11 @@ def class_counts(data: TrainingData, chosen: np.ndarray | bool = True) -> np.nda
     return np.bincount(data.labels[chosen & data.labelled], minlength=data.classes)
 
 
+def predictions_of(classifier: Classifier, views: Views, runtime: Runtime, index: Tensor | None = None) -> np.ndarray:
+    model = classifier.classify if isinstance(views, FeatureViews) else classifier
+    return per_image(lambda inputs, _: model(inputs).argmax(1), views, runtime, index).numpy()
+
+
 @dataclass(frozen=True)
 class Scorer:
     data: TrainingData
@@ -55,8 +61,7 @@ class Scorer:
             return {}
         count = len(self.held_out)
         index = torch.linspace(0, count - 1, min(count, _CURVE_IMAGES)).long() if quick else torch.arange(count)
-        model = classifier.classify if isinstance(self.held_out, FeatureViews) else classifier
-        predicted = per_image(lambda inputs, _: model(inputs).argmax(1), self.held_out, self.runtime, index).numpy()
+        predicted = predictions_of(classifier, self.held_out, self.runtime, index)
         labels = self.data.held_out.labels[index.numpy()]
         by_class = class_accuracies(predicted, labels)
         figures = {"accuracy": float((predicted == labels).mean()), "balanced_accuracy": fmean(by_class.values())}

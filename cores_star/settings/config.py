@@ -52,6 +52,8 @@ class DataConfig(Section):
     """Held-out images, as a folder or a table. They are only ever scored."""
     labels: str | None = None
     """FILE[:KEY] with noisy labels by position (.pt, .npy, .npz). Turns synthetic noise off."""
+    review: str | None = None
+    """Decisions exported from a report. Confirmed labels are trusted, and dropped images left out."""
     limit: int | None = None
     """Train on a seeded subset of this many images."""
     validation: float = 0.0
@@ -292,6 +294,10 @@ class Config(Section):
     """Train through torch.compile."""
     threads: int | None = None
     """CPU threads per process. None: all cores, shared between the processes."""
+    checkpoint_seconds: float = 120.0
+    """How often a long epoch is saved before its end."""
+    log_with: str = "tensorboard"
+    """Trackers that Accelerate knows, such as mlflow or wandb, separated by commas. TensorBoard's log stays."""
     data: DataConfig = field(default_factory=DataConfig)
     noise: NoiseConfig = field(default_factory=NoiseConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -303,6 +309,7 @@ class Config(Section):
         _within("seed", self.seed, 0, 2**63, below=True)
         _within("assumed_noise", self.assumed_noise, 0, 1, below=True)
         _within("accumulation", self.accumulation, 1, 1024)
+        _within("checkpoint_seconds", self.checkpoint_seconds, 0, 10**9)
         _within("threads", self.threads, 1, 1024)
 
     @property

@@ -6,7 +6,7 @@ import io
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,6 +23,12 @@ def escape(cell: str) -> str:
 
 def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def read_csv(path: Path) -> Iterator[dict[str, str]]:
+    """For files that `write_csv` wrote."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        yield from ({name: unescape(cell) for name, cell in row.items()} for row in csv.DictReader(file))
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -36,6 +36,10 @@ class RunFolder:
         return self.path / "label_issues.csv"
 
     @property
+    def image_issues(self) -> Path:
+        return self.path / "image_issues.csv"
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 
@@ -49,7 +53,7 @@ class RunFolder:
 
     def outputs(self) -> list[Path]:
         """Those that exist."""
-        files = (self.report, self.label_issues, self.model, self.split, self.metrics, self.config)
+        files = (self.report, self.label_issues, self.image_issues, self.model, self.split, self.metrics, self.config)
         return [path for path in (*files, self.tensorboard, self.checkpoints) if path.exists()]
 
     def check_free(self, resume: bool) -> None:

@@ -31,6 +31,9 @@ class Columns:
     width: int
     header: list[str] | None
 
+    def named(self, name: str) -> int | None:
+        return next(iter(matching(self.header or [], name, ())), None)
+
 
 def find_columns(table: Path, row: list[str], first: bool, settings: DataConfig, labelled: bool) -> Columns | None:
     """None unless `row` is the header, or the `first` row of a table without one."""

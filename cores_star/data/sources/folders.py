@@ -35,7 +35,10 @@ def _under(root: Path, listing: Listing) -> Listing:
     if not listing.folder.is_relative_to(root):
         return listing
     prefix = listing.folder.relative_to(root)
-    return replace(listing, folder=root, ids=[(prefix / image).as_posix() for image in listing.ids])
+    decisions = {(prefix / image).as_posix(): decision for image, decision in listing.decisions.items()}
+    return replace(
+        listing, folder=root, ids=[(prefix / image).as_posix() for image in listing.ids], decisions=decisions
+    )
 
 
 def _list_part(folder: Path, settings: DataConfig) -> Listing:

@@ -15,15 +15,7 @@ from cores_star.store.stacks import Stack, subset
 def from_memory(images: Any, labels: Any, test: Any, class_names: Sequence[str] | None) -> TrainingData:
     pixels, given, pixel_range = _read(images, labels)
     own_names = _own_names(images, given)
-    names = [str(name) for name in class_names] if class_names is not None else own_names
-    if names is None:
-        values: list[Any] = [value for value in np.unique(given).tolist() if value not in (UNLABELLED, "")]
-        names = [str(value) for value in values]
-    else:
-        values = list(range(len(names))) if given.dtype.kind == "i" else names
-    if len(set(names)) < len(names):
-        raise CoresStarError("class_names holds a name twice. Give each class its own.")
-    numbers = {value: number for number, value in enumerate(values)} | {UNLABELLED: UNLABELLED, "": UNLABELLED}
+    names, numbers = _classes(given, own_names if class_names is None else class_names)
     held_out = None
     if test is not None:
         test_pixels, test_labels, _ = _read(*(test if isinstance(test, tuple) else (test, None)), pixel_range)
@@ -48,6 +40,25 @@ def from_memory(images: Any, labels: Any, test: Any, class_names: Sequence[str] 
         held_out=held_out,
         pixel_range=pixel_range,
     )
+
+
+def numbered_labels(labels: Any, class_names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
+    given = _labels(labels)
+    names, numbers = _classes(given, class_names)
+    return _numbered(given, numbers, "training"), names
+
+
+def _classes(labels: np.ndarray, class_names: Sequence[str] | None) -> tuple[list[str], dict[Any, int]]:
+    """The classes' names, and the class that each label stands for."""
+    if class_names is None:
+        values: list[Any] = [value for value in np.unique(labels).tolist() if value not in (UNLABELLED, "")]
+        names = [str(value) for value in values]
+    else:
+        names = [str(name) for name in class_names]
+        values = list(range(len(names))) if labels.dtype.kind == "i" else names
+    if len(set(names)) < len(names):
+        raise CoresStarError("class_names holds a name twice. Give each class its own.")
+    return names, {value: number for number, value in enumerate(values)} | {UNLABELLED: UNLABELLED, "": UNLABELLED}
 
 
 def _own_names(dataset: Any, labels: np.ndarray) -> list[str] | None:

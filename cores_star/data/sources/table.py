@@ -3,11 +3,13 @@
 import posixpath
 import re
 import unicodedata
+from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed, reading
+from cores_star.data.decisions import marked_decisions
 from cores_star.data.listing import Listing, locate, part_named, subfolders, tidy_label, with_parts
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix
@@ -69,6 +71,10 @@ def _swallows_rows(row: list[str], columns: Columns) -> bool:
 def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, settings: DataConfig) -> Listing:
     entries: dict[str, tuple[str, str, str]] = {}
     conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
+    marks: dict[str, tuple[str, str]] = {}
+    review, previous = columns.named("review"), columns.named("previous_label")
+    # A run's label_issues.csv names the folder that its ids are relative to.
+    folder_column, folder = columns.named("folder") if columns.named("given_label") is not None else None, ""
     for line, row in rows:
         written, label = _cell(row, columns.path), _cell(row, columns.label)
         if _swallows_rows(row, columns):
@@ -93,6 +99,9 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
         if label and first_label and label != first_label:
             conflicts.append(f"{written} is {first_label!r} and {label!r}")
         entries[key] = (first_written, first_label or label, part)
+        folder = folder or _cell(row, folder_column)
+        if mark := _cell(row, review):
+            marks[first_written] = (mark, tidy(_cell(row, previous)))
     if conflicts:
         raise CoresStarError(
             f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each."
@@ -101,7 +110,10 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
         raise CoresStarError(f"{path} has a header but no rows. Add one row per image.")
     # Sorted, so that the order of the rows does not change the result.
     ids, labels, parts = map(list, zip(*(entries[key] for key in sorted(entries)), strict=True))
-    listing = Listing(Path(settings.images) if settings.images else _image_folder(path, ids), ids, labels)
+    listing = Listing(Path(settings.images) if settings.images else _image_folder(path, ids, folder), ids, labels)
+    listing = replace(listing, decisions=marked_decisions(path, listing, marks))
+    if folder and not settings.label_column:
+        listing = listing.noting("Labels come from given_label; --data.label_column suggested_label accepts all.")
     if listing.folder != path.parent:
         listing = listing.noting(f"The images are in {listing.folder}.")
     if pathless:
@@ -124,13 +136,15 @@ def _in_parts(path: Path, listing: Listing, cells: list[str], settings: DataConf
     return listing
 
 
-def _image_folder(table: Path, ids: list[str]) -> Path:
-    """The table's own folder, unless it has none of the images and exactly one folder near it has."""
+def _image_folder(table: Path, ids: list[str], named: str) -> Path:
+    """The one that the table names, or its own, unless it has none of the images and exactly one folder near it has."""
     sample = ids[:: 1 + len(ids) // _PROBED_IDS]
 
     def has_some(folder: Path) -> bool:
         return any(exists(locate(folder, image)) for image in sample)
 
+    if named and has_some(Path(named)):
+        return Path(named)
     if has_some(table.parent):
         return table.parent
     near = [folder for folder in (*subfolders(table.parent), table.absolute().parent.parent) if has_some(folder)]

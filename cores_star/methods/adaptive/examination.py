@@ -73,10 +73,9 @@ def _unsaturated(log_odds: Tensor) -> Tensor:
 
 
 def examine_session(session: Session, tuning: Tuning) -> Verdict:
-    features = session.features()
-    return session.runtime.on_main(
-        lambda: examine(features, session.labels, session.classes, tuning, weak=not session.plan.model.frozen)
-    )
+    features, weak = session.features(), not session.plan.model.frozen
+    verdict = session.runtime.on_main(lambda: examine(features, session.labels, session.classes, tuning, weak=weak))
+    return session.trusting(verdict)
 
 
 def _members(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:

@@ -44,13 +44,16 @@ class Sieve(LabelledObjective[SieveEpoch]):
         self.first_sieving_epoch = milestone(self.plan.sieve.start, self.epochs)
         self.scores = torch.zeros(len(self.labels))
         self.kept = (session.labels != UNLABELLED).float()
+        self._trusted = (self.scores if session.trusted is None else session.trusted).to(
+            self.device, torch.float32, copy=True
+        )
         self._visit_kept, self._visit_scores = (
             Tally(session.runtime, self.labels.shape, self.device) for _ in range(2)
         )
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict.from_scores(self.scores, self.session.labels, 0.0)
+        return self.session.trusting(Verdict.from_scores(self.scores, self.session.labels, 0.0))
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> SieveEpoch:
         beta = beta_at(number, self.plan.sieve)
@@ -77,7 +80,7 @@ class Sieve(LabelledObjective[SieveEpoch]):
         index, shares = self.on_device(rows)
         labels, real = self.labels[index], shares > 0
         logits = network(self.views.weak(rows)).float()
-        keep = self.visit(logits, index, real, epoch)
+        keep = self.visit(logits, index, real, epoch).maximum(self._trusted[index])
         keep = keep * real if epoch.sieving else real.float()
         self._visit_kept.add(index, keep)
         if self.plan.sieve.regulariser == "confidence":

@@ -8,42 +8,64 @@ from typing import Any
 import numpy as np
 
 from cores_star.report.outcome import Outcome
+from cores_star.report.sections.review_pictures import suspect_pictures, typical_pictures
 from cores_star.report.templates import fill
-from cores_star.report.thumbnails import thumbnails
 
-_BUDGET = 8_500_000
-_LEAST_THUMBNAIL_BUDGET = 2_000_000
+_BUDGET = 8_300_000
+_LEAST_PICTURE_BUDGET = 2_000_000
+_MOST_ROWS, _MOST_REMARKED = 250_000, 20_000
 
 
 def render(outcome: Outcome) -> str:
+    ranking = outcome.ranking
+    remarked = np.isin(ranking, list(outcome.remarks))
+    order = ranking[(np.arange(len(ranking)) < _MOST_ROWS) | (remarked & (remarked.cumsum() <= _MOST_REMARKED))]
     # Compressed, so that long paths leave room for pictures.
-    rows = base64.b64encode(zlib.compress(json.dumps(_rows(outcome), separators=(",", ":")).encode())).decode()
-    pictures = thumbnails(outcome, max(_BUDGET - len(rows), _LEAST_THUMBNAIL_BUDGET))
-    place = np.argsort(outcome.ranking)
+    rows = base64.b64encode(zlib.compress(json.dumps(_rows(outcome, order), separators=(",", ":")).encode())).decode()
+    typical = typical_pictures(outcome)
+    spent = len(rows) + sum(len(picture) for pictures in typical.values() for picture in pictures)
     return fill(
         '{% include "sections/review.html" %}',
         own_images=outcome.data.folder is not None,
+        shown=len(order),
+        whole=len(order) == len(ranking),
         rows=rows,
-        thumbnails={int(place[row]): picture for row, picture in pictures.items()},
+        pictures={
+            "suspect": suspect_pictures(outcome, max(_BUDGET - spent, _LEAST_PICTURE_BUDGET)),
+            "typical": typical,
+        },
     )
 
 
-def _rows(outcome: Outcome) -> dict[str, Any]:
-    """Columns in ranked order."""
-    data, order = outcome.data, outcome.ranking
-    ids = [str(image) for image in data.ids[order]]
-    held_out = []
-    if data.held_out and data.held_out.name == "validation":  # they belong in the corrected table too
-        held_out = list(zip(data.held_out.ids, data.held_out.labels.tolist(), strict=True))
-    folder = data.folder
+def _rows(outcome: Outcome, order: np.ndarray) -> dict[str, Any]:
+    """Columns in ranked order, and mappings by the data's row."""
+    data, outliers = outcome.data, outcome.findings.get("outliers")
+    folder = data.folder.absolute() if data.folder else None
     return {
         "key": data.fingerprint,
         "classes": data.class_names,
-        "ids": ids,
+        "rows": order.tolist(),
+        "ids": [str(image) for image in data.ids[order]],
         "given": data.labels[order].tolist(),
         "suggested": outcome.alternatives[order].tolist(),
         "scores": outcome.scores[order].astype(float).round(3).tolist(),
         "flagged": outcome.flagged[order].astype(int).tolist(),
-        "heldOut": held_out,
+        "remarks": {row: outcome.remarks[row] for row in order.tolist() if row in outcome.remarks},
+        "outliers": list(outliers.remarks) if outliers else [],
+        "earlier": [(image, made.label, made.kind, made.previous) for image, made in data.decisions.items()],
+        "heldOut": _held_out(outcome),
         "folder": folder.as_posix() if folder else None,
+        "folderUrl": folder.as_uri() if folder else None,
     }
+
+
+def _held_out(outcome: Outcome) -> list[tuple[str, int, str]]:
+    """Those that came with --data.root belong in the corrected table: id, label and part."""
+    held = outcome.data.held_out
+    if not held or not held.folder or outcome.config.data.test or len(outcome.data) > _MOST_ROWS:
+        return []
+    ids = (
+        held.ids if held.folder == outcome.data.folder else [(held.folder / i).absolute().as_posix() for i in held.ids]
+    )
+    part = "test" if held.name == "test" else "train"
+    return [(image, label, part) for image, label in zip(ids, held.labels.tolist(), strict=True)]

@@ -1,0 +1,1 @@
+"""Checks of the images themselves, one a file. checks.CHECKS lists them."""

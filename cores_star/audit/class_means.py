@@ -1,0 +1,26 @@
+"""The cosine between images and the classes' mean features."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from cores_star.common.console import progress
+from cores_star.store.stacks import Stack
+
+_PART = 4096
+
+
+def typicality(features: Stack, labels: np.ndarray, clean: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine to the image's own class and to its nearest. Means are of the other kept images."""
+    parts = [slice(start, start + _PART) for start in range(0, len(labels), _PART)]
+    given, kept = torch.from_numpy(labels).clamp(min=0), torch.from_numpy(clean).float()
+    sums = torch.zeros(classes, features.shape[1])
+    for rows in parts:
+        sums.index_add_(0, given[rows], F.normalize(torch.tensor(features[rows])) * kept[rows, None])
+    own, nearest = np.zeros((2, len(labels)), np.float32)
+    for rows in progress(parts, "Comparing with the classes", len(parts), "part"):
+        directions = F.normalize(torch.tensor(features[rows]))
+        alike = (directions * F.normalize(sums[given[rows]] - directions * kept[rows, None], eps=1e-3)).sum(1)
+        cosines = (directions @ F.normalize(sums).T).scatter_(1, given[rows, None], alike[:, None])
+        own[rows], nearest[rows] = alike.numpy(), cosines.amax(1).numpy()
+    return own, nearest

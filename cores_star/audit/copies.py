@@ -1,0 +1,51 @@
+"""Groups of images that are copies of one picture."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from cores_star.audit.alignment import likeness
+from cores_star.audit.pixels import square
+from cores_star.common.console import progress
+from cores_star.store.row_cache import content_keys
+from cores_star.store.stacks import Stack
+
+_LEAST_LIKENESS = 0.9
+_LEAST_SIDE, _SIDE = 32, 96  # smaller images have too little detail to tell a copy from a lookalike
+_TRIED, _PICTURES_KEPT = 3, 4096
+_PAIRS, _PAIRS_PER_IMAGE, _BATCH = 12_000, 0.1, 64
+
+
+def find_copies(images: Stack, neighbours: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Each image's group, counted from 0, or -1 if it has no copy."""
+    _, firsts, same = np.unique(content_keys(images), return_index=True, return_inverse=True)
+    first_of = firsts[same]
+    links = [np.stack([np.arange(len(images)), first_of], 1)]
+    if (side := min(*images.shape[-2:], _SIDE)) >= _LEAST_SIDE:
+        pairs = _candidates(first_of, neighbours, distances)
+        picture = lru_cache(_PICTURES_KEPT)(lambda row: square(images[row], side))
+        starts = range(0, len(pairs), _BATCH)
+        for start in progress(starts, "Looking for copies", len(starts), "batch"):
+            batch = pairs[start : start + _BATCH]
+            first, second = (torch.stack([picture(row) for row in rows]).float() for rows in batch.T.tolist())
+            links.append(batch[likeness(first, second).numpy() > _LEAST_LIKENESS])
+    ends = np.concatenate(links).T
+    groups = connected_components(coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(images),) * 2), directed=False)[
+        1
+    ]
+    shared = np.bincount(groups) > 1
+    return np.where(shared[groups], shared.cumsum()[groups] - 1, -1)
+
+
+def _candidates(first_of: np.ndarray, neighbours: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """The closest pairs that are not equal already, as many as keeps the cost linear."""
+    found = first_of[neighbours]
+    differing = found != first_of[:, None]
+    rows, places = (differing & (differing.cumsum(1) <= _TRIED)).nonzero()
+    low, high = np.sort([first_of[rows], found[rows, places]], axis=0)
+    pairs, once = np.unique(low * len(first_of) + high, return_index=True)
+    closest = distances[rows, places][once].argsort(stable=True)[: _PAIRS + int(_PAIRS_PER_IMAGE * len(first_of))]
+    return np.stack(np.divmod(pairs[np.sort(closest)], len(first_of)), 1)

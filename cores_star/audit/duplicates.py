@@ -1,0 +1,36 @@
+"""Exact and near duplicates among the training images, above all those with conflicting labels."""
+
+import numpy as np
+
+from cores_star.audit.material import Material, members
+from cores_star.data.dataset import UNLABELLED
+from cores_star.report.finding import Finding
+
+
+def check(material: Material, earlier: dict[str, Finding]) -> Finding:
+    data = material.data
+    groups = [rows for rows in members(material.copies[: len(data)]).values() if len(rows) > 1]
+    names, conflict = np.full(len(data), "", object), np.zeros(len(data), bool)
+    spare, remarks = np.zeros(len(data), bool), {}
+    for number, rows in enumerate(groups, 1):
+        rows.sort(key=lambda row: _worth(material, row), reverse=True)
+        names[rows], conflict[rows] = str(number), len(set(data.labels[rows].tolist()) - {UNLABELLED}) > 1
+        spare[rows[1:]] = True
+        remarks |= dict.fromkeys(rows[1:], f"a copy of {data.ids[rows[0]]}")
+    conflicts = sum(bool(conflict[rows[0]]) for rows in groups)
+    groups.sort(key=lambda rows: not conflict[rows[0]])
+    return Finding(
+        title="Duplicates",
+        summary=f"{int(spare.sum()):,} spare copies in {len(groups):,} groups, {conflicts:,} with conflicting labels",
+        advice="Keep one of each group. The first has the best label, and then the most pixels.",
+        columns={"duplicate_group": names, "conflicting_labels": conflict, "spare_copy": spare},
+        remarks=remarks,
+        examples=[("Conflicting labels" if conflict[rows[0]] else "Copies", rows) for rows in groups],
+        metrics={"duplicate_groups": len(groups), "conflicting_groups": conflicts, "spare_copies": int(spare.sum())},
+    )
+
+
+def _worth(material: Material, row: int) -> tuple[bool, bool, int, float]:
+    data = material.data
+    pixels = 0 if data.sizes is None else int(data.sizes[row].prod())
+    return bool(data.trusted[row]), bool(material.clean[row]), pixels, -material.scores[row]

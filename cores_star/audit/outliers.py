@@ -1,0 +1,34 @@
+"""Images of no known class. Class means serve better than neighbours: foreign images are each other's neighbours."""
+
+import numpy as np
+
+from cores_star.audit.material import Material
+from cores_star.report.finding import Finding
+
+# An outlier's likeness is below this share of the median, and this many deviations below it.
+_SHARE, _DEVIATIONS = 1 / 3, 3.0
+_FEWEST_IN_A_CLASS = 3  # the images of a smaller class have nothing to be like
+
+
+def check(material: Material, earlier: dict[str, Finding]) -> Finding:
+    data, title = material.data, "Of no known class"
+    if not material.pretrained:  # a network that knows only these classes sees one of them in everything
+        columns = {"outlier": np.zeros(len(data), bool), "likeness": np.full(len(data), "")}
+        return Finding(title=title, summary="not checked: it needs --preset pretrained", columns=columns)
+    likeness = material.typicality[1]
+    median = float(np.median(likeness))
+    deviation = 1.4826 * float(np.median(np.abs(likeness - median)))
+    sizes = np.append(np.bincount(data.labels[data.labelled], minlength=data.classes), len(data))
+    outlier = likeness < min(_SHARE * median, median - _DEVIATIONS * deviation)
+    outlier &= (sizes[data.labels] >= _FEWEST_IN_A_CLASS) & ~data.trusted
+    outlier[list(earlier["quality"].remarks)] = False
+    rows = sorted(outlier.nonzero()[0].tolist(), key=likeness.__getitem__)
+    return Finding(
+        title=title,
+        summary=f"{len(rows):,} images",
+        advice="No label fits them. Drop them; do not relabel them.",
+        columns={"outlier": outlier, "likeness": likeness.round(3)},
+        remarks=dict.fromkeys(rows, "of no known class"),
+        examples=[("Least like any class first", rows)] if rows else [],
+        metrics={"outliers": len(rows)},
+    )

@@ -1,0 +1,26 @@
+"""`cores-star evaluate`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from cores_star.settings.config import DataConfig
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Score a trained model on labelled images: figures per class, and a confusion matrix."""
+
+    run: Positional[Path]
+    """A run's folder, or its model.safetensors."""
+    images: Positional[Path]
+    """In any layout that --data.root takes. Of train and test parts, the held-out one is scored."""
+    out: Path = Path("evaluation")
+    """The folder for evaluation.json, per_class.csv, confusion.csv and confusion.png."""
+    data: DataConfig = field(default_factory=DataConfig)
+
+    def execute(self) -> None:
+        from cores_star.run.evaluate import evaluate
+
+        evaluate(self.run, self.images, self.out, self.data)

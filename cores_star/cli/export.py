@@ -1,0 +1,28 @@
+"""`cores-star export`."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from cores_star.common.errors import CoresStarError
+
+
+@dataclass(frozen=True)
+class Export:
+    """Write a trained model as ONNX, checked against PyTorch, with a model card beside it."""
+
+    run: Positional[Path]
+    """A run's folder, or its model.safetensors."""
+    out: Path = Path("model.onnx")
+    """The file to write. The card is this name with .card.md."""
+
+    def execute(self) -> None:
+        if self.out.suffix.lower() != ".onnx" or self.out.is_dir():
+            raise CoresStarError(f"--out takes the name of a file that ends in .onnx, not {self.out}.")
+        if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+            raise CoresStarError('Exporting needs an extra. In the checkout, run: pip install ".[onnx]"')
+        from cores_star.run.export import export
+
+        export(self.run, self.out)

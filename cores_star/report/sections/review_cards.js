@@ -1,0 +1,59 @@
+// One image's card.
+const pictures = JSON.parse(byId("pictures").textContent);
+const ACTIONS = { accept: suggestion, reject: (place) => data.given[place], drop: () => DROP };
+const embedded = (base64, alt) => Object.assign(new Image(), { src: `data:image/webp;base64,${base64}`, alt });
+const labelText = (label) => (label === DROP ? "drop it" : className(label) || "(none)");
+
+function fileUrl(id) {
+  const parts = id.replaceAll("\\", "/").split("/").map(encodeURIComponent).join("/").replace(/^(\w)%3A/, "/$1:");
+  return isAbsolute(id) ? `file://${parts}` : `${data.folderUrl}/${parts}`;
+}
+
+// The page's own picture, or the file itself where there is none or a larger one is wanted.
+function showPicture(frame, place, large) {
+  const [id, own] = [data.ids[place], pictures.suspect[data.rows[place]]];
+  frame.replaceChildren(own ? embedded(own, id) : "Only the most suspect images have a picture here");
+  if (data.folderUrl && (large || !own)) {
+    const original = Object.assign(new Image(), { alt: id, onload: () => frame.replaceChildren(original) });
+    original.src = fileUrl(id);
+  }
+}
+
+function makeCard(place, large = false) {
+  const card = byId("card").content.firstElementChild.cloneNode(true);
+  const part = (name) => card.querySelector(`.${name}`);
+  const [given, suggested] = [data.given[place], suggestion(place)];
+  card.dataset.place = place;
+  showPicture(part("picture"), place, large);
+  part("id").textContent = part("id").title = data.ids[place];
+  part("remark").textContent = part("remark").title = data.remarks[data.rows[place]] ?? "";
+  for (const [name, label] of Object.entries({ given, suggested })) {
+    part(name).textContent = labelText(label);
+    part(name).nextElementSibling.append(...(pictures.typical[label] ?? []).map((one) => embedded(one, `A typical ${className(label)}`)));
+  }
+  if (!data.flagged[place] && given !== UNLABELLED && suggested !== DROP) part("offer").textContent = "Next best";
+  part("score").textContent = given === UNLABELLED ? "" : data.scores[place].toFixed(3);
+  card.classList.toggle("flagged", Boolean(data.flagged[place]));
+  part("change").append(new Option("Change to…", ""));
+  // With thousands of classes, filling every card's list at once would stall the page.
+  if (data.classes.length <= 200) listClasses(part("change"));
+  part("change").onfocus = part("change").onpointerdown = () => listClasses(part("change"));
+  showDecision(card);
+  return card;
+}
+
+function listClasses(list) {
+  if (list.length === 1) list.append(...data.classes.map((name, label) => new Option(name, label)));
+}
+
+function showDecision(card) {
+  const place = Number(card.dataset.place);
+  const [label, change] = [decision(place), card.querySelector(".change")];
+  for (const [name, choice] of Object.entries(ACTIONS)) card.querySelector(`.${name}`).setAttribute("aria-pressed", label === choice(place));
+  const other = label !== undefined && !card.querySelector("[aria-pressed=true]");
+  if (other) listClasses(change);
+  change.value = other ? label : "";
+  change.classList.toggle("chosen", other);
+  card.classList.toggle("reviewed", label !== undefined);
+  card.classList.toggle("dropped", label === DROP);
+}

@@ -1,0 +1,56 @@
+"""Which images the review shows pictures of, and how large, within a fixed share of the page's size."""
+
+import math
+
+import numpy as np
+
+from cores_star.report.outcome import Outcome
+from cores_star.report.thumbnails import thumbnails
+
+_LEAST_SIDE, _MOST_SIDE, _TYPICAL_SIDE = 128, 448, 80
+_TRIAL_SIDE, _TRIAL_IMAGES = 224, 24
+_MOST, _UNFLAGGED, _REMARKED, _SHARED_BETWEEN_CLASSES = 6000, 100, 300, 500
+_TYPICAL, _MOST_TYPICAL = 3, 600
+
+
+def suspect_pictures(outcome: Outcome, budget: int) -> dict[int, str]:
+    """By row, `budget` characters at most. The fewer there are, the larger."""
+    rows = _by_priority(outcome)
+    trial = thumbnails(outcome, rows[:_TRIAL_IMAGES], _TRIAL_SIDE)
+    each = sum(map(len, trial.values())) / len(trial)
+    side = min(max(round(0.9 * _TRIAL_SIDE * math.sqrt(budget / len(rows) / each)), _LEAST_SIDE), _MOST_SIDE)
+    made = thumbnails(outcome, rows, side)
+    sizes = np.cumsum([len(made[row]) + 12 for row in rows])
+    return {row: made[row] for row in rows[: sizes.searchsorted(budget)]}
+
+
+def typical_pictures(outcome: Outcome) -> dict[int, list[str]]:
+    """By class. Of very many classes, those that the most suspect images are given or suggested."""
+    if outcome.typicality is None:
+        return {}
+    top = outcome.ranking[:_MOST]
+    involved = np.stack([outcome.data.labels[top], outcome.alternatives[top]], 1).ravel().tolist()
+    classes = [label for label in dict.fromkeys([*involved, *range(outcome.data.classes)]) if label >= 0]
+    each, kept = min(max(_MOST_TYPICAL // len(classes), 1), _TYPICAL), outcome.clean.nonzero()[0]
+    groups = _by_label(outcome, kept[(-outcome.typicality[kept]).argsort(stable=True)])
+    chosen = {label: groups[label][:each].tolist() for label in classes[:_MOST_TYPICAL]}
+    made = thumbnails(outcome, (row for rows in chosen.values() for row in rows), _TYPICAL_SIDE)
+    return {label: [made[row] for row in rows] for label, rows in chosen.items()}
+
+
+def _by_label(outcome: Outcome, rows: np.ndarray) -> list[np.ndarray]:
+    """Each class's share of `rows`, in their order. The unlabelled come last, at -1."""
+    labels = outcome.data.labels[rows] % (outcome.data.classes + 1)
+    return np.split(
+        rows[labels.argsort(stable=True)], np.bincount(labels, minlength=outcome.data.classes + 1).cumsum()[:-1]
+    )
+
+
+def _by_priority(outcome: Outcome) -> list[int]:
+    """The top of the ranking, the top of each class and of the audit, so that no filter is blank, then the rest."""
+    ranking, groups = outcome.ranking, _by_label(outcome, outcome.ranking)
+    per_class = min(max(_SHARED_BETWEEN_CLASSES // len(groups), 1), 6)
+    in_turn = [rows[place : place + 1] for place in range(per_class) for rows in groups]
+    remarked = ranking[np.isin(ranking, list(outcome.remarks))][:_REMARKED]
+    rest = [ranking[: min(outcome.flagged.sum() + _UNFLAGGED, _MOST)], groups[-1][:_UNFLAGGED]]
+    return list(dict.fromkeys(np.concatenate([ranking[:_UNFLAGGED], *in_turn, remarked, *rest]).tolist()))[:_MOST]

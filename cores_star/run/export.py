@@ -1,0 +1,69 @@
+"""A trained model as one ONNX file: uint8 images in, probabilities out."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+import torch.nn.functional as F
+from sklearn.datasets import load_sample_images
+from torch import Tensor, nn
+
+from cores_star.common.console import say
+from cores_star.common.errors import CoresStarError, brief
+from cores_star.common.files import write_bytes
+from cores_star.models.classifier import Classifier, load_model
+from cores_star.models.onnx_graph import graph_of, open_session
+from cores_star.run.model_card import model_card
+
+FORMAT_VERSION = 1
+_TOLERANCE = 1e-3
+
+
+def export(run: Path, out: Path) -> None:
+    classifier = load_model(run)
+    model, probes = nn.Sequential(classifier, nn.Softmax(1)).eval(), _probes(classifier)
+    say("Exporting, and checking the result with ONNX Runtime.")
+    try:
+        graph = graph_of(
+            model,
+            probes[:2],
+            input_names=["images"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+        )
+        content = _described(graph, classifier)
+        session = open_session(content)
+        found = np.concatenate([session.run(None, {"images": part.numpy()})[0] for part in (probes[:1], probes[1:])])
+        with torch.no_grad():
+            difference = float(np.abs(found - model(probes).numpy()).max())
+        if not difference <= _TOLERANCE:
+            raise ValueError(f"its probabilities differ from PyTorch's by {difference:.3g}")
+    except Exception as error:
+        raise CoresStarError(
+            f"{classifier.spec.architecture} cannot be exported to ONNX ({brief(error)}). Nothing was written. "
+            "Serve it with cores_star.load_model, or train with another --model.name."
+        ) from error
+    card, text = out.with_suffix(".card.md"), model_card(classifier.spec, run, out.name, difference)
+    write_bytes(out, content)
+    write_bytes(card, text.encode())
+    say(f"Wrote {out} and {card}. Its probabilities are within {difference:.1g} of PyTorch's.")
+
+
+def _probes(classifier: Classifier) -> Tensor:
+    channels, *size = classifier.image_shape
+    photos = torch.stack([torch.tensor(photo) for photo in load_sample_images().images]).permute(0, 3, 1, 2)
+    photos = F.interpolate(photos[:, :channels], size, mode="bilinear", antialias=True)
+    noise = torch.randint(256, photos.shape, generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    return torch.cat([photos, noise]).contiguous()
+
+
+def _described(graph: onnx.ModelProto, classifier: Classifier) -> bytes:
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
+    spec = classifier.spec
+    facts = {"format_version": FORMAT_VERSION, "class_names": spec.class_names, "image_shape": spec.image_shape}
+    facts |= {"fit": spec.fit, "pixel_range": spec.pixel_range}
+    onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
+    return graph.SerializeToString()

@@ -1,0 +1,105 @@
+"""The Markdown page that goes with an exported model."""
+
+import json
+import re
+from pathlib import Path, PurePath
+from typing import Any
+
+from cores_star.common.errors import reading
+from cores_star.models.classifier import ModelSpec
+from cores_star.store.config_file import read_config
+from cores_star.store.run_folder import RunFolder
+
+_FIGURES = {
+    "test_accuracy": "Test accuracy",
+    "test_balanced_accuracy": "Balanced test accuracy",
+    "validation_accuracy": "Validation accuracy, against noisy labels",
+    "estimated_accuracy": "Accuracy estimated by cross-validation",
+    "estimated_noise_rate": "Training labels estimated to be wrong",
+    "flagged_share": "Training labels flagged",
+}
+_CARD = """# {name}
+
+An image classifier for {classes} classes, trained with cores-star. Network: {architecture}.
+
+## Use
+
+The input `images` is uint8, of shape [batch, {channels}, {height}, {width}]. The output `probabilities` has a column
+for each class, in the order of the table below and of the file's `class_names` metadata. Normalisation is inside the
+file. On four check images it is within {difference:.1g} of the PyTorch model.
+
+```python
+import json
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+session = onnxruntime.InferenceSession({file!r})
+names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
+image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("{mode}")
+image = {resizing}
+images = np.atleast_3d(image).transpose(2, 0, 1)[None]
+probabilities = session.run(None, {{"images": images}})[0][0]
+print(names[probabilities.argmax()], probabilities.max())
+```
+{depth}
+## Training
+
+{training}
+
+| Class | Training images | Kept | Held-out accuracy |
+|---|---|---|---|
+{table}
+
+## Limits
+
+- Every image gets one of these classes, even if it shows none of them.
+- {calibration}
+- The figures hold for images like those of the run. Check others with `cores-star evaluate`.
+- A pretrained backbone's licence, and the training images', may bind this model.
+"""
+
+
+def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
+    folder, (channels, height, width) = RunFolder(run if run.is_dir() else run.parent), spec.image_shape
+    metrics: dict[str, Any] = {}
+    training = ["Only the model's file was at hand, without its run's figures."]
+    if folder.metrics.exists() and (run.is_dir() or run.name == folder.model.name):
+        with reading(folder.metrics, "metrics file", "Export a copy of model.safetensors instead."):
+            metrics = json.loads(folder.metrics.read_bytes())
+        settings = read_config(folder.config)[0]
+        training = [f"Method {settings['method']}, {settings['sieve.rule']} rule, seed {settings['seed']}.", ""]
+        training += [
+            f"- {title}: {metrics[name]:.1%}" for name, title in _FIGURES.items() if metrics.get(name) is not None
+        ]
+    size, local = (width, height), PurePath(spec.architecture).is_absolute()
+    return _CARD.format(
+        name=_text(file),
+        file=file,
+        classes=len(spec.class_names),
+        architecture=_text(PurePath(spec.architecture).name if local else spec.architecture),
+        channels=channels,
+        height=height,
+        width=width,
+        difference=difference,
+        mode="L" if channels == 1 else "RGB",
+        resizing=f'ImageOps.pad(image, {size}, color="#808080")' if spec.fit == "pad" else f"image.resize({size})",
+        depth="\nScale images of over 8 bits from {:g} (black) to {:g} (white).\n".format(*spec.pixel_range)
+        if spec.pixel_range
+        else "",
+        training="\n".join(training),
+        table="\n".join(_row(name, metrics.get("classes", {}).get(name, {})) for name in spec.class_names),
+        calibration="Its confidence was calibrated by cross-validation on the training images."
+        if spec.temperature != 1
+        else "Its confidence is not calibrated.",
+    )
+
+
+def _row(name: str, figures: dict[str, Any]) -> str:
+    accuracy = f"{figures['accuracy']:.0%}" if "accuracy" in figures else ""
+    return f"| {_text(name)} | {figures.get('images', '')} | {figures.get('kept', '')} | {accuracy} |"
+
+
+def _text(name: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&!#~$]", r"\\\g<0>", " ".join(name.split()))

@@ -1,0 +1,225 @@
+"""Short real runs on the digits that prove a machine's device, precisions and processes."""
+
+import contextlib
+import copy
+import io
+import platform
+import signal
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from augment import DRAWS_PER_IMAGE, Strong, Weak
+from cores_star.common.console import say
+from cores_star.common.errors import brief
+from cores_star.common.stopping import Stopped, request_stop, stopping_on_signals
+from cores_star.engine.optimisers import build_optimiser
+from cores_star.engine.runtime import Runtime, open_runtime
+from cores_star.engine.step import train_step
+from cores_star.methods.base import Session, Verdict
+from cores_star.methods.registry import METHODS, register_method
+from cores_star.methods.two_stages import star
+from cores_star.models.classifier import load_model
+from cores_star.run.pipeline import run
+from cores_star.run.resolve import resolve_run
+from cores_star.settings.config import Config
+from cores_star.settings.flat import Settings
+
+_DIGITS = {"data.name": "digits", "noise.kind": "instance", "augment.flip": False, "augment.padding": 0.125}
+_SHORT = {"preset": "fast", "model.width": 16, "sieve.epochs": 3, "consistency.epochs": 3, "data.limit": 800}
+_TINY = {"sieve.epochs": 1, "consistency.epochs": 1, "data.limit": 120}
+_LEAST_ACCURACY, _LEAST_F1 = 0.7, 0.7
+_STOP_AT_PASS, _TIMED_STEPS = 90, 10
+
+Result = tuple[bool | None, str]
+"""Whether the check passed, or None if it does not apply; and what was measured."""
+
+
+@dataclass(frozen=True)
+class _Bench:
+    runtime: Runtime
+    folder: Path
+
+    def train(self, name: str, flags: Settings, method: Callable[[Session], Verdict] = star) -> dict[str, Any]:
+        register_method("selftest", method)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                config = resolve_run(_DIGITS, flags | {"method": "selftest"}, None, self.folder / name, True)
+                return run(config, self.folder / name, resume=True)[1]
+        finally:
+            del METHODS["selftest"]
+
+
+def selftest() -> list[str]:
+    """Prints the report, and returns the names of the checks that failed."""
+    checks: dict[str, Callable[[_Bench], Result]] = {
+        "processes": _processes,
+        "augmentation": _augmentation,
+        **{
+            name: partial(_stages, precision=flag)
+            for name, flag in (("fp32", "no"), ("fp16", "fp16"), ("bf16", "bf16"))
+        },
+        "resume": _resume,
+        "ResNet-34": _resnet,
+        "backbone": _backbone,
+        "step": _step,
+    }
+    failed = []
+    with open_runtime(Config()) as runtime, _shared_folder(runtime) as folder:
+        say(_machine(runtime))
+        for name, check in checks.items():
+            try:
+                passed, measured = check(_Bench(runtime, folder))
+            except Exception as error:
+                passed, measured = False, f"{type(error).__name__}: {brief(error)}"
+            if passed is not None and not (passed := runtime.everywhere(passed)):
+                failed.append(name)
+            say(f"{ {True: 'ok', False: 'FAILED', None: 'skipped'}[passed]:<9}{name:<14}{measured}")
+    return failed
+
+
+@contextlib.contextmanager
+def _shared_folder(runtime: Runtime) -> Iterator[Path]:
+    """Nodes are likelier to share the working folder than the temporary one."""
+    parent = Path.cwd() if runtime.world_size > 1 else None
+    with contextlib.ExitStack() as stack:
+        yield Path(runtime.on_main(lambda: stack.enter_context(tempfile.TemporaryDirectory(dir=parent))))
+        runtime.accelerator.wait_for_everyone()
+
+
+def _machine(runtime: Runtime) -> str:
+    device = runtime.device
+    name = f"{torch.cuda.get_device_name(device)}, CUDA {torch.version.cuda}" if device.type == "cuda" else device.type
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("cores-star", "torch", "accelerate", "kornia"))
+    return (
+        f"{libraries}\nPython {platform.python_version()} on {platform.platform()}\n"
+        f"Device {name}; {runtime.world_size} x {torch.get_num_threads()} threads\n"
+    )
+
+
+def _processes(bench: _Bench) -> Result:
+    runtime = bench.runtime
+    heard = runtime.total((torch.arange(runtime.world_size) == runtime.rank).float().to(runtime.device))
+    return bool((heard == 1).all()), f"{int(heard.sum())} of {runtime.world_size} answered"
+
+
+def _augmentation(bench: _Bench) -> Result:
+    generator = torch.Generator().manual_seed(0)
+    coarse = torch.randint(256, (512, 3, 8, 8), generator=generator, dtype=torch.uint8)
+    images = nn.functional.interpolate(coarse, 64, mode="bilinear").contiguous()
+    draws = torch.rand(len(images), DRAWS_PER_IMAGE, generator=generator)
+    views: list[Callable[..., Tensor]] = [Weak(), Strong(), Strong(policy="randaugment")]
+    gaps = [
+        view(images.to(bench.runtime.device), draws=draws).cpu().int() - view(images, draws=draws) for view in views
+    ]
+    # Rounding may move a warped pixel to its neighbour.
+    share = max(float((gap.abs() > 2).float().mean()) for gap in gaps)
+    return share < 0.01 and not gaps[0].any(), f"{share:.2%} of the pixels differ from the CPU's"
+
+
+def _stages(bench: _Bench, precision: str) -> Result:
+    device = bench.runtime.device
+    if precision == "fp16" and device.type == "cpu":
+        return None, "a CPU runs it as fp32"
+    if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return None, "this GPU lacks it"
+    agreed = []
+
+    def method(session: Session) -> Verdict:
+        verdict = star(session)
+        weights = nn.utils.parameters_to_vector(part.detach().contiguous() for part in session.network.parameters())
+        agreed.append(torch.equal(session.runtime.share(weights.clone()), weights))
+        return verdict
+
+    metrics = bench.train(precision, _SHORT | {"mixed_precision": precision}, method)
+    accuracy, f1 = metrics["test_accuracy"], metrics["detection"]["f1"]
+    measured = f"both stages: accuracy {accuracy:.1%}, wrong-label F1 {f1:.2f}"
+    passed = accuracy > _LEAST_ACCURACY and f1 > _LEAST_F1 and all(agreed)
+    return passed, measured + ("" if all(agreed) else "; the processes' weights differ")
+
+
+def _resume(bench: _Bench) -> Result:
+    def stopped(session: Session) -> Verdict:
+        passes = count()
+
+        def stop(network: nn.Module, inputs: object) -> None:
+            if network.training and next(passes) == _STOP_AT_PASS:
+                request_stop(signal.SIGTERM)
+
+        session.network.register_forward_pre_hook(stop)
+        return star(session)
+
+    flags = _SHORT | {"mixed_precision": "no"}
+    with stopping_on_signals(), contextlib.suppress(Stopped):
+        bench.train("resumed", flags, stopped)
+        return False, "the run did not stop"
+    accuracies = [bench.train(name, flags)["test_accuracy"] for name in ("resumed", "no")]
+    first, second = (load_model(bench.folder / name).state_dict() for name in ("resumed", "no"))
+    equal = all(torch.equal(first[name], second[name]) for name in first)
+    if equal or bench.runtime.device.type == "cpu":
+        return equal, f"stopped within an epoch; the weights {'are equal' if equal else 'differ'}"
+    measured = "accuracy {:.1%} against {:.1%}; a GPU's kernels are not deterministic".format(*accuracies)
+    return accuracies[0] > _LEAST_ACCURACY, measured
+
+
+def _resnet(bench: _Bench) -> Result:
+    metrics = bench.train("full", _TINY | {"preset": "full", "data.limit": 48})
+    return True, f"the full preset ran both stages, to a loss of {metrics['stages']['consistency']['loss']:.2f}"
+
+
+def _backbone(bench: _Bench) -> Result:
+    if not (find_spec("timm") and find_spec("transformers")):
+        return None, "the pretrained extra is not installed"
+    import timm
+
+    home = bench.folder / "untrained"
+    bench.runtime.on_main(lambda: timm.models.save_for_hf(timm.create_model("test_vit"), home, safe_serialization=True))
+    flags = {"preset": "pretrained", "model.name": str(home), "model.input_size": 32, "model.fine_tune": True}
+    metrics = bench.train("backbone", _TINY | flags)
+    return True, f"embedded, then fine-tuned to a loss of {metrics['stages']['consistency']['loss']:.2f}"
+
+
+def _step(bench: _Bench) -> Result:
+    found = []
+
+    def method(session: Session) -> Verdict:
+        halves = Verdict(torch.arange(len(session.labels)) % 2 == 0, torch.zeros(len(session.labels)))
+        objectives = session.rule.stage_one(session), session.rule.stage_two(session, halves, None)
+        found.extend(_timed(session, objective) for objective in objectives)
+        return star(session)
+
+    sizes = {"sieve.batch_size": 256, "consistency.batch_size": 192, "data.limit": 512, "mixed_precision": "no"}
+    bench.train("step", _TINY | {"preset": "fast"} | sizes, method)
+    return True, "stage one {}; stage two {}".format(*found)
+
+
+def _timed(session: Session, objective: Any) -> str:
+    runtime, network = session.runtime, copy.deepcopy(session.network).train()
+    prepared = runtime.accelerator.prepare(network, build_optimiser(network, objective.optimiser))
+    epoch = objective.begin_epoch(0, torch.Generator().manual_seed(0))
+    step = partial(train_step, *prepared, partial(objective.loss, epoch=epoch), epoch.batches[0], runtime)
+    float(step()["loss"])
+    started = time.perf_counter()
+    float([step() for _ in range(_TIMED_STEPS)][-1]["loss"])
+    rate = _TIMED_STEPS * sum(rows.total for rows in epoch.batches[0]) / (time.perf_counter() - started)
+    if runtime.device.type != "cuda":  # only CUDA reports its waits
+        return f"{rate:,.0f} images a second"
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            step()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    waits = sum("called a synchronizing" in str(warning.message) for warning in caught)
+    return f"{rate:,.0f} images a second, {waits} host synchronisations a step"
