@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from cores_star.models.toom_cook import SmallMapConvolution
+
 _WHITENING_COMPONENTS = 16
 _PATCH = 3
 _EIGENVALUE_FLOOR = 5e-4
@@ -34,7 +36,7 @@ class Whitening(nn.Module):
 
 
 def _layer(inputs: int, outputs: int, *, pool: bool = False) -> nn.Sequential:
-    convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+    convolution = SmallMapConvolution(inputs, outputs)
     nn.init.dirac_(convolution.weight[:inputs])
     norm = nn.BatchNorm2d(outputs, momentum=0.3)
     norm.weight.requires_grad_(False)  # the next layer's normalisation makes a scale redundant
