@@ -37,7 +37,7 @@ def main(photos: Path, choices: tuple[str, ...] = _CHOICES, threads: int | None 
             data = load_data(config)
         plan = make_plan(config, len(data), data.classes)
         cache = FeatureCache(build_classifier(plan, data, "sieve").to(runtime.device), runtime)
-        features = cache.views(data.images, plan.augment, plan.model.embedding).features[:]
+        features = torch.tensor(cache.views(data.images, plan.augment, plan.model.embedding).features[:])
         scores = cross_val_score(LogisticRegression(C=0.02), F.layer_norm(features, features.shape[1:]), data.labels)
         batch = torch.tensor(data.images[:8], device=runtime.device) / 255
         fast = embedder(cache.encoder, plan.model.embedding, runtime.device, cache.home)

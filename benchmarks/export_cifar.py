@@ -25,7 +25,7 @@ def main(labels: str, out: Path, root: str | None = None, count: int = 5000, tes
     data = load_data(resolve_run({"data.name": "cifar10"}, flags, None, None, False))
     assert data.true_labels is not None and data.held_out is not None
     names = np.array(data.class_names)
-    paths = _write(out / "photos", data.images, names[data.labels].tolist())
+    paths = _write(out / "photos", data.images[:], names[data.labels].tolist())
     write_csv(
         out / "labels.csv",
         ("path", "label", "truth"),

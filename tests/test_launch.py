@@ -1,7 +1,9 @@
 """Real launches, as users type them."""
 
+import os
 import shlex
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -38,3 +40,24 @@ def test_an_error_is_the_last_thing_that_the_launcher_shows():
     output = finish(process)
     assert process.returncode != 0 and "Traceback" not in output
     assert output.strip().splitlines()[-1].startswith("Error: --sieve.epochs must be")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on Linux")
+def test_the_slurm_script_saves_and_requeues_before_the_time_limit():
+    scontrol = Path("bin/scontrol").absolute()
+    scontrol.parent.mkdir()
+    scontrol.write_text('#!/bin/sh\necho "scontrol $*"\n')
+    scontrol.chmod(0o755)
+    path = os.pathsep.join([str(scontrol.parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["bash", ROOT / "docs/slurm.sbatch", ROOT / "recipes/digits_star.py", *TINY, "--consistency.epochs", 900]
+    job = subprocess.Popen(
+        list(map(str, command)),
+        env=os.environ | {"PATH": path, "SLURM_JOB_ID": "7"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    next(line for line in job.stdout if line.startswith("consistency 1/"))
+    job.send_signal(signal.SIGUSR1)
+    output = finish(job)
+    assert "--out runs/slurm-7 --resume" in output and output.endswith("scontrol requeue 7\n"), output

@@ -33,9 +33,8 @@ def find_copies(images: Stack, neighbours: np.ndarray, distances: np.ndarray) ->
             first, second = (torch.stack([picture(row) for row in rows]).float() for rows in batch.T.tolist())
             links.append(batch[likeness(first, second).numpy() > _LEAST_LIKENESS])
     ends = np.concatenate(links).T
-    groups = connected_components(coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(images),) * 2), directed=False)[
-        1
-    ]
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(images),) * 2)
+    groups = connected_components(graph, directed=False)[1]
     shared = np.bincount(groups) > 1
     return np.where(shared[groups], shared.cumsum()[groups] - 1, -1)
 

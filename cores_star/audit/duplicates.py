@@ -11,7 +11,7 @@ def check(material: Material, earlier: dict[str, Finding]) -> Finding:
     data = material.data
     groups = [rows for rows in members(material.copies[: len(data)]).values() if len(rows) > 1]
     names, conflict = np.full(len(data), "", object), np.zeros(len(data), bool)
-    spare, remarks = np.zeros(len(data), bool), {}
+    spare, remarks = np.zeros(len(data), bool), dict[int, str]()
     for number, rows in enumerate(groups, 1):
         rows.sort(key=lambda row: _worth(material, row), reverse=True)
         names[rows], conflict[rows] = str(number), len(set(data.labels[rows].tolist()) - {UNLABELLED}) > 1

@@ -18,7 +18,7 @@ def check(material: Material, earlier: dict[str, Finding]) -> Finding:
         leaked[outside] = True
         twins[rows[: -len(outside)]] = held.ids[outside[0]] if held.ids else str(outside[0])
     summary = f"{int(leaked.sum()):,} of {len(leaked):,} {held.name} images also occur in training"
-    accuracy = None if leaked.all() else float((material.held_out_predictions == held.labels)[~leaked].mean())
+    accuracy = None if leaked.all() else float(np.mean(material.held_out_predictions == held.labels, where=~leaked))
     return Finding(
         title=title,
         summary=summary + (f"; accuracy without them is {accuracy:.2%}" if groups and accuracy is not None else ""),

@@ -82,7 +82,7 @@ class Outcome:
             accuracy, sizes = self.history[-1].get("balanced_accuracy"), np.bincount(held.labels)
         else:
             accuracy, sizes = self.agreement, np.bincount(self.data.labels[self.labelled])
-        chance = 1 / max(np.count_nonzero(sizes), 2)
+        chance = 1 / max(int(np.count_nonzero(sizes)), 2)
         luck = 2 * chance * np.sqrt(chance * (1 - chance) * (1 / sizes[sizes > 0]).sum())
         bar = chance + np.clip(luck, _LEAST_GAIN * chance, (1 - chance) / 2)
         return (accuracy is not None and accuracy <= bar) or (self.evidence is not None and self.evidence < _LEAST_GAIN)

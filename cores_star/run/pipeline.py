@@ -178,9 +178,8 @@ def _views(config: Plan, data: TrainingData, classifier: Classifier, runtime: Ru
         )
 
     # Held-out images go through the very model that is exported, so that its accuracy is the one reported.
-    return views_of(data.images, config.model.embedding), views_of(
-        data.held_out.images, "fp32"
-    ) if data.held_out else None
+    training = views_of(data.images, config.model.embedding)
+    return training, views_of(data.held_out.images, "fp32") if data.held_out else None
 
 
 def _preview(config: Config, data: TrainingData) -> Tensor:

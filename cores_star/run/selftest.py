@@ -191,7 +191,7 @@ def _backbone(bench: _Bench) -> Result:
 
 
 def _step(bench: _Bench) -> Result:
-    found = []
+    found: list[str] = []
 
     def method(session: Session) -> Verdict:
         halves = Verdict(torch.arange(len(session.labels)) % 2 == 0, torch.zeros(len(session.labels)))
@@ -206,9 +206,9 @@ def _step(bench: _Bench) -> Result:
 
 def _timed(session: Session, objective: Any) -> str:
     runtime, network = session.runtime, copy.deepcopy(session.network).train()
-    prepared = runtime.accelerator.prepare(network, build_optimiser(network, objective.optimiser))
+    network, optimiser = runtime.accelerator.prepare(network, build_optimiser(network, objective.optimiser))
     epoch = objective.begin_epoch(0, torch.Generator().manual_seed(0))
-    step = partial(train_step, *prepared, partial(objective.loss, epoch=epoch), epoch.batches[0], runtime)
+    step = partial(train_step, network, optimiser, partial(objective.loss, epoch=epoch), epoch.batches[0], runtime)
     float(step()["loss"])
     started = time.perf_counter()
     float([step() for _ in range(_TIMED_STEPS)][-1]["loss"])

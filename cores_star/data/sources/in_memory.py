@@ -18,7 +18,8 @@ def from_memory(images: Any, labels: Any, test: Any, class_names: Sequence[str] 
     names, numbers = _classes(given, own_names if class_names is None else class_names)
     held_out = None
     if test is not None:
-        test_pixels, test_labels, _ = _read(*(test if isinstance(test, tuple) else (test, None)), pixel_range)
+        test_images, test_labels = test if isinstance(test, tuple) else (test, None)
+        test_pixels, test_labels, _ = _read(test_images, test_labels, pixel_range)
         known = numbers
         if test_pixels.shape[1:] != pixels.shape[1:]:
             raise CoresStarError(
