@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from cores_star import CoresStarError, load_model, load_split
 from cores_star.data.sources.digits import load_digits
-from cores_star.engine.loop import Trainer
+from cores_star.engine import loop
 from cores_star.run.resolve import resolve_run
 from cores_star.store import tensor_files
 from cores_star.store.config_file import read_config
@@ -46,16 +46,16 @@ def resumed_from(checkpoint):
 
 @pytest.mark.parametrize("epochs", [2, 4], ids=["stage one", "stage two"])
 def test_a_checkpoint_resumes_with_all_that_it_holds(epochs, monkeypatch):
-    name, restored, restore = f"epoch-{epochs:07}.safetensors", {}, Trainer._restore
+    name, restored, restore = f"epoch-{epochs:07}.safetensors", {}, loop.restore
 
-    def note(self, checkpoint, network, optimiser, objective):
-        restore(self, checkpoint, network, optimiser, objective)
+    def note(tensors, network, optimiser, objective):
+        restore(tensors, network, optimiser, objective)
         restored.update(copy.deepcopy(prefixed("network", network.state_dict())))
         restored.update(copy.deepcopy(prefixed("objective", objective.state())))
         for number, state in optimiser.state_dict()["state"].items():
             restored.update(copy.deepcopy(prefixed(f"optimiser.{number}", state)))
 
-    monkeypatch.setattr(Trainer, "_restore", note)
+    monkeypatch.setattr(loop, "restore", note)
     stages = metrics_of(resumed_from(name))["stages"]
     assert [stage["epochs"] for stage in stages.values()] == [3, 2]
     # Version 1 also held its rule's working values, which today's rule derives from the network.

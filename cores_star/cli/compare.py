@@ -42,7 +42,7 @@ class Compare:
         idle = []
         for method in methods:
             chosen = given | {"seed": min(self.seeds), "method": method}
-            resolved = resolve_run(recipe, chosen, flags.config, None, False, lenient=True)
+            resolved = resolve_run(recipe, chosen, flags.config, None, False, idle="allow")
             idle.append(idle_flags(resolved, given, settings_of(config)))
         refuse_idle({name: reason for name, reason in idle[0].items() if all(name in found for found in idle)}, {})
         from cores_star.run.compare import compare

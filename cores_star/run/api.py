@@ -51,6 +51,7 @@ def train(
     elif chosen.get("model.name") == CUSTOM_MODEL:
         raise CoresStarError("A custom model needs an instance as `network`.")
     out = None if out is None else Path(out)
-    config = resolve_run({"data.name": "arrays"}, chosen, None, out, resume)
+    # A program often gives one dictionary of settings to several networks or methods.
+    config = resolve_run({"data.name": "arrays"}, chosen, None, out, resume, idle="warn")
     folder, metrics = run(config, out, resume, given=from_memory(images, labels, test, class_names), network=network)
     return Run(folder, metrics, load_model(folder, network))

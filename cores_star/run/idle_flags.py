@@ -54,9 +54,9 @@ def idle_flags(config: Config, flags: Settings, otherwise: Settings) -> dict[str
     }
 
 
-def refuse_idle(idle: dict[str, str], recorded: Settings) -> None:
-    """`recorded` are the settings of a stage one that has run."""
+def refuse_idle(idle: dict[str, str], recorded: Settings, *, strict: bool) -> None:
+    """`recorded` are the settings of a stage one that has run. They are refused even when not `strict`."""
     for name, reason in idle.items():
-        if name in recorded or not name.endswith(_SIZES):
+        if name in recorded or (strict and not name.endswith(_SIZES)):
             raise CoresStarError(f"--{name} can have no effect: {reason}. Drop it.")
         warn(f"--{name} has no effect: {reason}.")

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, look_up
@@ -26,9 +27,9 @@ def resolve_run(
     out: Path | None,
     resume: bool,
     *,
-    lenient: bool = False,
+    idle: Literal["refuse", "warn", "allow"] = "refuse",
 ) -> Config:
-    """`lenient` lets flags pass that have no effect, for a command that gives the same ones to several methods."""
+    """`idle` says what becomes of flags that can have no effect."""
     if out is not None:
         RunFolder(out).check_free(resume)
     elif resume:
@@ -56,9 +57,9 @@ def resolve_run(
         raise CoresStarError(
             "--model.fine_tune and --model.embedding are for a frozen backbone. Add --preset pretrained."
         )
-    if not (lenient or resumed):
+    if idle != "allow" and not resumed:
         otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
-        refuse_idle(idle_flags(config, flags, otherwise), stage_one)
+        refuse_idle(idle_flags(config, flags, otherwise), stage_one, strict=idle == "refuse")
     if config.model.frozen and config.model.fine_tune is None:
         from cores_star.engine.runtime import has_gpu
 
