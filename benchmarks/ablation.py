@@ -29,6 +29,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     "no lookalike allowance": {"lookalike_power": 0.0},
     "allowance always": {"lookalike_share": 1e-9},
     "no consistency": {"method": "clean-only"},
+    "strong views": {"augment.cached_views": 1},
 }
 _CASES = (
     "clothing/random5",
@@ -49,6 +50,7 @@ def _cell(figures: Figures) -> str:
 def main(
     sources: tyro.conf.OmitArgPrefixes[Sources],
     cases: tuple[str, ...] = _CASES,
+    changes: tuple[str, ...] = tuple(CHANGES),
     seeds: tuple[int, ...] = (0,),
     threads: int = 1,
     out: Path = Path("runs/ablation"),
@@ -57,7 +59,8 @@ def main(
     tune_process()
     torch.set_num_threads(threads)
     print(f"| Change | {' | '.join(cases)} |\n" + "|---" * (len(cases) + 1) + "|")
-    for name, change in CHANGES.items():
+    for name in changes:
+        change = CHANGES[name]
         numbers = {key: value for key, value in change.items() if hasattr(TUNING, key)}
         RULES["ablated"] = Entry(name, adaptive_rule(replace(TUNING, **numbers)))
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from benchmarks.cases import CASES, case_settings
 from benchmarks.photo_sets import write_tables
+from cores_star.data.dataset import UNLABELLED
 from cores_star.data.loading import load_data
 from cores_star.engine.features import FeatureCache
 from cores_star.engine.runtime import open_runtime
@@ -102,8 +103,14 @@ def _reshaped(case: Case, shape: str, random: np.random.Generator) -> Case:
 
 
 def _mislabelled(case: Case, noise: str, random: np.random.Generator) -> np.ndarray:
-    """`random5`: 5% take another image's label. `alike25`: 25% do, from their own group if it has another class."""
+    """`random5`: 5% take another image's label. `alike25`: 25% do, from their own group if it has another class.
+
+    `empty90`: 90% have no label.
+    """
     labels, groups = case.true.copy(), case.groups[case.true]
+    if noise.startswith("empty"):
+        empty = random.permutation(len(labels)) < int(noise.removeprefix("empty")) / 100 * len(labels)
+        return np.where(empty, UNLABELLED, labels)
     count = round(int(noise.removeprefix("random").removeprefix("alike")) / 100 * len(labels))
     for row in random.permutation(len(labels))[:count]:
         other = case.true != case.true[row]

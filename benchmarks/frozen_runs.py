@@ -14,6 +14,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from torch import Tensor, nn
 
 from benchmarks.frozen_cases import Case
+from cores_star.data.dataset import UNLABELLED
 from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Objective
 from cores_star.engine.runtime import open_runtime
@@ -67,7 +68,8 @@ class _InMemory(Session):
 
 
 def _figures(case: Case, predicted: np.ndarray, flagged: np.ndarray, scores: np.ndarray) -> Figures:
-    wrong = case.labels != case.true
+    labelled = case.labels != UNLABELLED
+    wrong, flagged, scores = (case.labels != case.true)[labelled], flagged[labelled], scores[labelled]
     gaps = np.bincount((10 * scores).astype(int).clip(0, 9), scores - wrong)
     figures = {
         "wrong": wrong.mean(),
@@ -84,9 +86,8 @@ def _figures(case: Case, predicted: np.ndarray, flagged: np.ndarray, scores: np.
 
 def _plan(case: Case, flags: Settings) -> Plan:
     chosen = {"preset": "pretrained", "model.fine_tune": False, "threads": torch.get_num_threads()} | flags
-    return make_plan(
-        resolve_run({"data.name": "arrays"}, chosen, None, None, False), len(case.labels), len(case.groups)
-    )
+    config = resolve_run({"data.name": "arrays"}, chosen, None, None, False)
+    return make_plan(config, int((case.labels != UNLABELLED).sum()), len(case.groups))
 
 
 def ours(case: Case, flags: Settings) -> Figures:

@@ -1,4 +1,4 @@
-"""A whole training step of the fast preset against the bare step, where its time goes, and what options gain."""
+"""A whole training step against the bare step, where its time goes, and what options gain."""
 
 import copy
 import itertools
@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 import tyro
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import interleaved_medians, start_runtime
 from cores_star.data.sources.in_memory import from_memory
@@ -24,11 +25,12 @@ from cores_star.engine.views import PixelViews
 from cores_star.methods.adaptive.rule import ADAPTIVE
 from cores_star.methods.base import Verdict
 from cores_star.models.building import build_classifier
-from cores_star.run.resolve import make_plan
-from cores_star.settings.config import Config
+from cores_star.models.toom_cook import SmallMapConvolution
+from cores_star.run.resolve import make_plan, resolve_run
+from cores_star.settings.config import Preset
 from cores_star.settings.plan import OptimiserPlan
 
-_IMAGES = 50_000
+_IMAGES, _MATRIX_SIDE = 50_000, 2048
 _OPTIMISER = OptimiserPlan(learning_rate=0.1, weight_decay=0.0)
 _OPERATION_GROUPS = {
     "convolution": "convolutions",
@@ -86,36 +88,56 @@ def _profile(step: Step, on_gpu: bool) -> str:
     return ", ".join(f"{group} {time / times.total():.0%}" for group, time in times.most_common())
 
 
+class _Autocast(nn.Sequential):
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(images.device.type, torch.bfloat16):
+            return super().forward(images).float()
+
+
 def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -> None:
     images = network.preprocess(torch.rand(256, 3, 32, 32, device=runtime.device))
 
-    def variant(layout: Any = torch.channels_last, fused: bool | None = None, compiled: bool = False) -> Step:
-        body = copy.deepcopy(network.body).to(memory_format=layout)
-        optimiser = build_optimiser(body, _OPTIMISER)
-        if fused is not None:
-            optimiser = torch.optim.SGD(body.parameters(), 0.01, 0.9, fused=fused)
-        if compiled:
-            body.compile()
-        return bare_step(body, optimiser, images.contiguous(memory_format=layout))
+    def variant(change: Callable[[Any], nn.Module] = lambda body: body, inputs: Tensor = images) -> Step:
+        body = change(copy.deepcopy(network.body))
+        return bare_step(body, build_optimiser(body, _OPTIMISER), inputs)
 
+    plain = copy.deepcopy(network.body)
     rivals = {
         "as shipped": variant(),
-        "channels first": variant(layout=torch.contiguous_format),
-        "SGD": variant(fused=False),
-        "fused SGD": variant(fused=True),
-    } | ({"torch.compile": variant(compiled=True)} if with_compile else {})
-    seconds = interleaved_medians(rivals, repeats)
-    print("Throughput:", ", ".join(f"{name} {seconds['as shipped'] / time:.2f}" for name, time in seconds.items()))
+        "direct convolutions": variant(_direct),
+        "direct, channels first": variant(
+            lambda body: _direct(body).to(memory_format=torch.contiguous_format), images.contiguous()
+        ),
+        "bf16": variant(_Autocast),
+        "SGD": bare_step(plain, torch.optim.SGD(plain.parameters(), 0.01, 0.9), images),
+    } | ({"torch.compile": variant(cast(Any, torch.compile))} if with_compile else {})
+    square = torch.rand(_MATRIX_SIDE, _MATRIX_SIDE, device=runtime.device)
+    seconds = interleaved_medians(rivals | {"product": lambda: square @ square}, repeats)
+    peak, shipped = 2 * _MATRIX_SIDE**3 / seconds.pop("product") / 1e9, seconds["as shipped"]
+    print("Throughput:", ", ".join(f"{name} {shipped / time:.2f}" for name, time in seconds.items()))
+    with FlopCounterMode(display=False) as counter:
+        rivals["direct convolutions"]()
+    rate = counter.get_total_flops() / shipped / 1e9
+    print(f"Counted as direct convolutions, {rate:.0f} GFLOPS; a large matrix product runs at {peak:.0f}.")
 
 
-def main(repeats: int = 15, with_compile: bool = False) -> None:
+def _direct(body: nn.Module) -> nn.Module:
+    for layer in body.modules():
+        if isinstance(layer, SmallMapConvolution):
+            layer.forward = partial(nn.Conv2d.forward, layer)  # type: ignore[method-assign,assignment]
+    return body
+
+
+def main(preset: Preset = "standard", repeats: int = 15, with_compile: bool = False) -> None:
     runtime = start_runtime()
-    config = make_plan(Config(preset="fast"), _IMAGES, 10)
+    config = make_plan(resolve_run({"data.name": "arrays"}, {"preset": preset}, None, None, False), _IMAGES, 10)
     images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 3, 32, 32), dtype=np.uint8)
     data = from_memory(images, np.arange(_IMAGES) % 10, None, None)
     network = build_classifier(config, data, "sieve").network.to(runtime.device)
     views, labels = PixelViews(data.images, config.augment, runtime.device), torch.from_numpy(data.labels)
-    session: Any = SimpleNamespace(plan=config, rule=ADAPTIVE, views=views, labels=labels, classes=10, runtime=runtime)
+    session: Any = SimpleNamespace(
+        plan=config, rule=ADAPTIVE, views=views, labels=labels, classes=10, runtime=runtime, trusted=None
+    )
     _compare(copy.deepcopy(network), ADAPTIVE.stage_one(session), runtime, repeats)
     verdict = Verdict(torch.rand(_IMAGES) > 0.4, torch.zeros(_IMAGES))
     _compare(copy.deepcopy(network), ADAPTIVE.stage_two(session, verdict, None), runtime, repeats)

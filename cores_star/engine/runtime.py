@@ -157,7 +157,7 @@ def _unconnected(launched: int) -> CoresStarError:
 def _warn_about_cpu_settings(precision: str, sync_batchnorm: bool) -> None:
     if precision == "fp16":
         warn("fp16 is ignored on a CPU: this run uses fp32.")
-    if precision == "bf16":
+    if precision == "bf16" and not torch.cpu._is_avx512_bf16_supported():
         warn("bf16 is many times slower than fp32 on a CPU without native support for it.")
     if sync_batchnorm:
         warn("--sync_batchnorm is ignored on a CPU: PyTorch offers it on GPUs only.")

@@ -8,7 +8,7 @@ from tyro.conf import Suppress
 
 from cores_star.common.errors import CoresStarError
 
-Preset = Literal["paper", "full", "fast", "pretrained", "pretrained-large"]
+Preset = Literal["paper", "full", "standard", "fast", "pretrained", "pretrained-large"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
 BUILT_IN_MODELS = ("fastnet", "resnet18", "resnet34")
 CUSTOM_MODEL = "custom"
@@ -273,9 +273,9 @@ class Config(Section):
     """All that decides a run's result."""
 
     preset: Preset | None = None
-    """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. pretrained: a
-    frozen hub backbone; pretrained-large: a better and slower one. None: pretrained for own images; otherwise full
-    on a GPU and fast on a CPU."""
+    """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. standard: a
+    wider one, trained for longer. pretrained: a frozen hub backbone; pretrained-large: a better and slower one. None:
+    pretrained for own images; otherwise full on a GPU and fast on a CPU."""
     method: str = "star"
     """A name in methods.registry.METHODS."""
     seed: int = 0
