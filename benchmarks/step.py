@@ -124,7 +124,7 @@ def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -
 def _direct(body: nn.Module) -> nn.Module:
     for layer in body.modules():
         if isinstance(layer, SmallMapConvolution):
-            layer.forward = partial(nn.Conv2d.forward, layer)  # type: ignore[method-assign,assignment]
+            layer.forward = partial(nn.Conv2d.forward, layer)  # type: ignore[method-assign]
     return body
 
 

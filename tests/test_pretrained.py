@@ -14,6 +14,7 @@ from cores_star.engine import embedding, features, runtime
 from cores_star.models import backbones
 from cores_star.models.backbones import load_backbone, rebuild_backbone
 from cores_star.run.resolve import resolve_run
+from cores_star.store import row_cache
 
 # No label is wrong here, so only the clean batch can call for strong views.
 STRONG = ("--augment.cached_views", 1, "--augment.cached_images", 5, "--consistency.strong_clean")
@@ -77,11 +78,14 @@ def test_few_strong_views_serve_a_larger_set_in_any_order(tiny_vit, photos, embe
 
 
 def test_embedding_resumes_after_an_interruption(tiny_vit, photos, embedded, monkeypatch, capsys):
-    monkeypatch.setattr(features, "_SHARD_IMAGES", 10)
-    monkeypatch.setattr(features, "evaluation_batch", lambda *size: 10)
+    monkeypatch.setattr(row_cache, "_MOST_SEGMENT_ROWS", 10)
     with pytest.MonkeyPatch.context() as patch:
-        write = features._write_shard
-        patch.setattr(features, "_write_shard", lambda *shard: write(*shard) or signal.raise_signal(signal.SIGINT))
+        embed = features.FeatureCache._embed
+        patch.setattr(
+            features.FeatureCache,
+            "_embed",
+            lambda *arguments: signal.raise_signal(signal.SIGINT) if embedded else embed(*arguments),
+        )
         assert "--resume" in refusal(capsys, "images", *frozen(tiny_vit, photos))
     assert embedded == [10]
     run_recipe("images", "--resume")

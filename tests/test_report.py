@@ -148,12 +148,11 @@ def test_a_review_by_keyboard_alone(open_report):
         press("e")
     pending.value.save_as("decisions.csv")
     assert len(read_csv(Path("decisions.csv"))) == sizes.sum() - sizes.min()
+    page.on("filechooser", lambda chooser: chooser.set_files("decisions.csv"))  # early: it takes effect later
     page.evaluate("localStorage.clear()")
     page.reload()
     expect(status).to_have_text("0 reviewed, 0 changed")
-    with page.expect_file_chooser() as chooser:
-        press("i")
-    chooser.value.set_files("decisions.csv")
+    press("i")
     expect(status).to_have_text(before)
 
 

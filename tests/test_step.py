@@ -87,7 +87,8 @@ def test_overflowing_steps_are_skipped_and_counted(monkeypatch):
     assert Checkpoints(run / "checkpoints").newest().scaler["scale"] == scalers[0].get_scale() < 2.0**127
 
 
-def test_bf16_trains_end_to_end_and_a_cpu_warns(capsys):
+def test_bf16_trains_end_to_end_and_a_cpu_without_it_warns(capsys, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     seen = set()
     hook = torch.nn.modules.module.register_module_forward_hook(lambda module, inputs, output: seen.add(output.dtype))
     with hook:

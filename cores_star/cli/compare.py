@@ -44,7 +44,8 @@ class Compare:
             chosen = given | {"seed": min(self.seeds), "method": method}
             resolved = resolve_run(recipe, chosen, flags.config, None, False, idle="allow")
             idle.append(idle_flags(resolved, given, settings_of(config)))
-        refuse_idle({name: reason for name, reason in idle[0].items() if all(name in found for found in idle)}, {})
+        always = {name: reason for name, reason in idle[0].items() if all(name in found for found in idle)}
+        refuse_idle(always, {}, strict=True)
         from cores_star.run.compare import compare
 
         out = flags.out or Path("runs") / f"compare-{self.recipe}"
