@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -91,6 +92,14 @@ def test_review_download_and_retrain(open_report):
     assert not any(row["flagged"] == "true" for row in read_csv(Path("again/label_issues.csv")) if row["review"])
     page.check("#relative")
     assert all((photos / row["path"].lstrip("'")).exists() for row in read_csv(download(page, "relative.csv")))
+
+
+def test_zoom_finds_the_files_of_ids_without_an_extension(open_report):
+    files = sorted(write_photos(Path("photos"), {"a": 8, "b": 8}).rglob("*.png"))
+    Path("t.csv").write_text("id,label\n" + "".join(f"{file.with_suffix('')},{file.parent.name}\n" for file in files))
+    page = open_report(run_recipe("images", *SHORT, "--data.root", "t.csv") / "report.html")
+    page.keyboard.press("z")
+    expect(page.locator("#zoom .picture img")).to_have_attribute("src", re.compile(r"^file:.*\.png$"))
 
 
 def made_up_report(count, side):

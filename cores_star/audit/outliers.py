@@ -26,7 +26,7 @@ def check(material: Material, earlier: dict[str, Finding]) -> Finding:
     return Finding(
         title=title,
         summary=f"{len(rows):,} images",
-        advice="No label fits them. Drop them; do not relabel them.",
+        advice="They look like none of the classes. Drop those that no label fits; some may only be unusual.",
         columns={"outlier": outlier, "likeness": likeness.round(3)},
         remarks=dict.fromkeys(rows, "of no known class"),
         examples=[("Least like any class first", rows)] if rows else [],

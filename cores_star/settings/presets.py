@@ -16,6 +16,8 @@ def _both_stages(**optimiser: object) -> Settings:
 
 _PRESETS: dict[Preset, Settings] = {
     "fast": {},
+    # Stage two can correct little that stage one has got wrong, so stage one hears every label until it is good.
+    "standard": {"model": {"width": 64}, "sieve": {"start": 1.0}, "consistency": {"strong_clean": True}},
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
         "augment": _AUTHORS_VIEWS,
@@ -70,6 +72,7 @@ _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 # Epochs of the two stages for 50,000 images.
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
+    "standard": (10, 14),
     "pretrained": (5, 10),
     "pretrained-large": (5, 10),
     "full": (20, 200),

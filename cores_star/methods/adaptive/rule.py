@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from cores_star.engine.schedules import milestone
 from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve
 from cores_star.methods.adaptive.stage_two import AdaptiveConsistency
@@ -15,7 +16,8 @@ _DEFAULTS = {"sieve.beta": 0.0, "sieve.start": 0.0, "augment.cached_views": 0}
 
 def _extra_epochs(plan: Plan) -> int:
     """Judging a network's features takes a forward pass over all images, a third of an epoch's work."""
-    passes = plan.sieve.epochs + min(plan.consistency.reviews, plan.consistency.epochs)
+    unjudged = max(milestone(plan.sieve.start, plan.sieve.epochs) - 1, 0)
+    passes = plan.sieve.epochs - unjudged + min(plan.consistency.reviews, plan.consistency.epochs)
     return 0 if plan.model.frozen else round(passes / 3)
 
 

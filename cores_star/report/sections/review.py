@@ -3,10 +3,13 @@
 import base64
 import json
 import zlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cores_star.data.listing import locate
+from cores_star.data.reading.formats import has_image_suffix
 from cores_star.report.outcome import Outcome
 from cores_star.report.sections.review_pictures import suspect_pictures, typical_pictures
 from cores_star.report.templates import fill
@@ -56,7 +59,13 @@ def _rows(outcome: Outcome, order: np.ndarray) -> dict[str, Any]:
         "heldOut": _held_out(outcome),
         "folder": folder.as_posix() if folder else None,
         "folderUrl": folder.as_uri() if folder else None,
+        "suffix": _implied_suffix(folder, str(data.ids[0])) if folder else "",
     }
+
+
+def _implied_suffix(folder: Path, image: str) -> str:
+    """What ids without an extension need, to name their files."""
+    return "" if has_image_suffix(image) else locate(folder, image).suffix.removeprefix(Path(image).suffix)
 
 
 def _held_out(outcome: Outcome) -> list[tuple[str, int, str]]:

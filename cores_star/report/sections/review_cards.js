@@ -15,7 +15,7 @@ function showPicture(frame, place, large) {
   frame.replaceChildren(own ? embedded(own, id) : "Only the most suspect images have a picture here");
   if (data.folderUrl && (large || !own)) {
     const original = Object.assign(new Image(), { alt: id, onload: () => frame.replaceChildren(original) });
-    original.src = fileUrl(id);
+    original.src = fileUrl(id + data.suffix);
   }
 }
 
