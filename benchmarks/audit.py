@@ -73,8 +73,8 @@ def main(photos: Path, seed: int = 0, each: int = 40) -> None:
     for name in ("clothing", "grocery"):
         results = []
         for count in (each, 0):
-            quiet = contextlib.redirect_stdout(io.StringIO())
-            with tempfile.TemporaryDirectory() as scratch, quiet:
+            quiet, no_bars = contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO())
+            with tempfile.TemporaryDirectory() as scratch, quiet, no_bars:
                 planted = plant(name, photos, Path(scratch), seed, count)
                 data, features = _embedded(planted.table)
                 faults = {kind: np.isin(data.ids, list(paths)) for kind, paths in planted.faults.items()}

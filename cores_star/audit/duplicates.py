@@ -3,6 +3,7 @@
 import numpy as np
 
 from cores_star.audit.material import Material, members
+from cores_star.common.console import counted
 from cores_star.data.dataset import UNLABELLED
 from cores_star.report.finding import Finding
 
@@ -21,7 +22,8 @@ def check(material: Material, earlier: dict[str, Finding]) -> Finding:
     groups.sort(key=lambda rows: not conflict[rows[0]])
     return Finding(
         title="Duplicates",
-        summary=f"{int(spare.sum()):,} spare copies in {len(groups):,} groups, {conflicts:,} with conflicting labels",
+        summary=f"{counted(int(spare.sum()), 'spare copy', 'spare copies')} in {counted(len(groups), 'group')}, "
+        f"{conflicts:,} with conflicting labels",
         advice="Keep one of each group. The first has the best label, and then the most pixels.",
         columns={"duplicate_group": names, "conflicting_labels": conflict, "spare_copy": spare},
         remarks=remarks,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from cores_star.audit.material import Material
+from cores_star.common.console import counted
 from cores_star.report.finding import Finding
 
 # An outlier's likeness is below this share of the median, and this many deviations below it.
@@ -25,7 +26,7 @@ def check(material: Material, earlier: dict[str, Finding]) -> Finding:
     rows = sorted(outlier.nonzero()[0].tolist(), key=likeness.__getitem__)
     return Finding(
         title=title,
-        summary=f"{len(rows):,} images",
+        summary=counted(len(rows), "image"),
         advice="They look like none of the classes. Drop those that no label fits; some may only be unusual.",
         columns={"outlier": outlier, "likeness": likeness.round(3)},
         remarks=dict.fromkeys(rows, "of no known class"),

@@ -45,3 +45,7 @@ def progress(items: Iterable[Item], description: str, total: int, unit: str) -> 
 
 def duration(seconds: float) -> str:
     return tqdm.format_interval(seconds)
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

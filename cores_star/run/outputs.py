@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cores_star.common.console import duration, say, warn
+from cores_star.common.console import counted, duration, say, warn
 from cores_star.common.errors import listed
 from cores_star.common.files import write_bytes
 from cores_star.models.classifier import Classifier, save_model
@@ -95,7 +95,7 @@ def _write_image_issues(folder: RunFolder, outcome: Outcome) -> None:
 
 
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
-    lines = {"Flagged as wrong": f"{int(outcome.flagged.sum()):,} labels ({metrics['flagged_share']:.1%})"}
+    lines = {"Flagged as wrong": f"{counted(int(outcome.flagged.sum()), 'label')} ({metrics['flagged_share']:.1%})"}
     if outcome.may_have_learnt_the_noise:
         lines["Flagged as wrong"] += "; a method without a sieve misses many, so use --method star to find them"
     if "estimated_noise_rate" in metrics:
