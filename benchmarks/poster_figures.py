@@ -1,4 +1,4 @@
-"""The poster's two figures from runs of the paper's rule: score histograms, and the sieve's F-score by epoch."""
+"""The poster's two figures from runs of the paper preset: score histograms, and the sieve's F-score by epoch."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from cores_star.data.loading import load_data
 from cores_star.engine.checkpoints import Checkpoints
+from cores_star.engine.schedules import milestone
 from cores_star.report.sections.training import FLAGGED_COLOUR, KEPT_COLOUR
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import resolve_run
@@ -21,12 +22,13 @@ def main(
     labels: str,
     root: str | None = None,
     limit: int = 10_000,
-    epochs: int = 10,
+    epochs: int = 50,
+    model: str = "fastnet",
     runs: Path = Path("runs/poster"),
     out: Path = Path("docs/images/poster.png"),
 ) -> None:
     """`labels` is a CIFAR-10 label file, such as IDN_0.4_C10.pt."""
-    shared = {"preset": "fast", "method": "cores", "sieve.rule": "paper", "sieve.epochs": epochs}
+    shared = {"preset": "paper", "method": "cores", "model.name": model, "sieve.epochs": epochs}
     shared |= {"data.labels": labels, "data.root": root, "data.limit": limit}
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     *histograms, curves = figure.subplots(1, 3)
@@ -45,7 +47,12 @@ def main(
         axes.set(title=f"{name}: scores at the split", xlabel="score (tails clipped)", ylabel="images")
         f_scores = [record["clean_f1"] for record in checkpoint.history]
         curves.plot(range(1, len(f_scores) + 1), f_scores, marker=".", label=name)
-        print(f"{name}: F-score {f_scores[-1]:.3f}")
+        first, last = (milestone(share, epochs) for share in (config.sieve.ramp_start, config.sieve.split_at))
+        print(
+            f"{name}: F-score {f_scores[first]:.3f} after the warm-up, {f_scores[last]:.3f} at the split, "
+            f"{f_scores[-1]:.3f} at the end"
+        )
+    curves.axvline(last + 1, color="black", linestyle=":", label="split")
     curves.set(title="F-score of the sieve (positive: clean)", xlabel="epoch")
     for axes in (*histograms, curves):
         axes.spines[["top", "right"]].set_visible(False)

@@ -100,7 +100,9 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | (_LINEAR_HEAD | thawing if model.frozen else _FINE_TUNING)
     if model.name == CUSTOM_MODEL:
         return settings | _UNKNOWN_NETWORK
-    return settings | (_RESNET if model.name != "fastnet" else {})
+    if model.name != "fastnet":
+        return settings | _RESNET
+    return settings | ({"consistency.optimiser.learning_rate": 0.05} if preset == "standard" else {})
 
 
 def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
