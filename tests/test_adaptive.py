@@ -123,3 +123,15 @@ def test_the_public_function_takes_logits(classes):
 
 def test_the_rule_has_at_most_ten_tuned_numbers():
     assert len(fields(TUNING)) <= 10
+
+
+def test_noise_that_piles_into_one_label_is_not_taken_for_lookalikes():
+    true = torch.arange(2000) % 20
+    memberships, wrong = torch.eye(20)[true], torch.arange(2000) < 800
+    # A network that has trained on such labels finds the wrongly labelled images like their label.
+    piled, spread = (true.where(~wrong, other) for other in (torch.zeros_like(true), (true + 1) % 20))
+    shares = []
+    for labels in (piled, spread):
+        similarities = memberships + torch.eye(20)[labels] / 2
+        shares.append(lookalike_share(similarities, memberships, labels, weak=True))
+    assert shares[0] < TUNING.lookalike_share / 2 and shares[1] > TUNING.lookalike_share

@@ -39,7 +39,7 @@ def examine(
 
     confidence = float(prediction.amax(1).mean())
     # To a network that is still mostly guessing, the allowance would condemn every label that it fails to predict.
-    share = 0.0 if weak and confidence < THRESHOLD else lookalike_share(looks[0], found, given)
+    share = 0.0 if weak and confidence < THRESHOLD else lookalike_share(looks[0], found, given, weak=weak)
     transition = allow_for_lookalikes(noise.transition(), share, confidence, tuning)
     scores, chances, alternatives = torch.zeros(len(labels)), torch.zeros(len(labels)), torch.zeros_like(labels)
     parts = others.split(_PART) if len(others) else ()

@@ -10,7 +10,7 @@ from torch import Tensor
 from cores_star.methods.adaptive.tuning import Tuning
 
 
-def lookalike_share(similarities: Tensor, memberships: Tensor, labels: Tensor) -> float:
+def lookalike_share(similarities: Tensor, memberships: Tensor, labels: Tensor, *, weak: bool = False) -> float:
     """The share of wrong labels, each counted from 1 if it names the most similar class to -1 for the least."""
     classes = similarities.shape[1]
     if classes == 2:
@@ -18,6 +18,9 @@ def lookalike_share(similarities: Tensor, memberships: Tensor, labels: Tensor) -
     looks = (memberships.T @ (similarities - similarities.mean(0))).fill_diagonal_(-torch.inf)
     closeness = 2 * (looks.argsort(stable=True).argsort() - 1) / (classes - 2) - 1
     errors = torch.zeros(classes, classes).index_add_(0, labels, memberships).T.fill_diagonal_(0)
+    if weak:
+        # A network learns to see a label that attracts noise in every class, so none counts for more than its class.
+        errors = errors * (memberships.sum(0) / labels.bincount(minlength=classes).clamp(min=1)).clamp(max=1)
     return float((errors * closeness).sum()) / len(labels)
 
 
