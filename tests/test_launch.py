@@ -42,6 +42,33 @@ def test_an_error_is_the_last_thing_that_the_launcher_shows():
     assert output.strip().splitlines()[-1].startswith("Error: --sieve.epochs must be")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the processes' cores and priorities")
+def test_a_launcher_that_gets_little_time_still_shows_the_error():
+    Path("failing.py").write_text(
+        "import os\n"
+        "from cores_star.cli.exits import short_exits\n"
+        "for pid in 0, os.getppid():\n"
+        "    os.sched_setaffinity(pid, {min(os.sched_getaffinity(0))})\n"
+        "os.sched_setscheduler(os.getppid(), os.SCHED_IDLE, os.sched_param(0))\n"
+        "import psutil\n"
+        "with short_exits():\n"
+        "    raise OSError('the disk is full')\n"
+    )
+    output = finish(start(*ACCELERATE, "failing.py"))
+    assert output.strip().splitlines()[-1].startswith("Error: the disk is full")
+
+
+def test_a_terminal_gets_a_bar_though_the_launcher_takes_stderr():
+    termios = pytest.importorskip("termios")
+    script = "import time; from cores_star.common.console import progress\n"
+    script += "for _ in progress(range(2), 'Decoding', 2, 'image'): time.sleep(0.4)"
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run([sys.executable, "-c", script], stdout=terminal, stderr=subprocess.PIPE, check=True)
+    os.write(terminal, b"end")
+    assert b"Decoding:  50%" in os.read(screen, 4096)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on Linux")
 def test_the_slurm_script_saves_and_requeues_before_the_time_limit():
     scontrol = Path("bin/scontrol").absolute()

@@ -7,10 +7,12 @@ import platform
 import re
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _PR_SET_PDEATHSIG = 1
+_RELAY_SECONDS = 1
 _LAUNCHER = re.compile(r"accelerate(\.exe)?[ -]launch|accelerate\.commands\.launch")
 
 
@@ -27,7 +29,7 @@ def tune_process() -> None:
 
 
 def stop_with_launcher() -> None:
-    """`accelerate launch` does not pass SIGTERM on, and would leave its worker running unseen."""
+    """Not every release of `accelerate launch` passes SIGTERM on, and a worker would be left running unseen."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
@@ -63,5 +65,9 @@ def _end_launcher() -> None:
             and "python" in words[0].lower()
             and not {"-q", "--quiet"} & set(words)
         ):
+            # It relays this process's stderr, and drops the piece that it holds when the signal comes.
+            deadline = time.monotonic() + _RELAY_SECONDS
+            while parent.status() != psutil.STATUS_SLEEPING and time.monotonic() < deadline:
+                time.sleep(0.01)
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # its end is signalled to this process in turn
             parent.terminate()

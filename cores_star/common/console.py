@@ -30,10 +30,11 @@ def warn(message: str) -> None:
 
 def progress(items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:
     """A bar in a terminal; in a log file, a line now and then."""
-    in_terminal = sys.stderr.isatty()
+    stream = sys.stderr if sys.stderr.isatty() else sys.stdout  # `accelerate launch` makes stderr a pipe
+    in_terminal = stream.isatty()
     started = spoke = time.monotonic()
     hidden = not (in_terminal and _is_first_process())
-    with tqdm(desc=description, total=total, unit=unit, leave=False, delay=0.3, disable=hidden) as bar:
+    with tqdm(desc=description, total=total, unit=unit, leave=False, delay=0.3, disable=hidden, file=stream) as bar:
         for done, item in enumerate(items, 1):
             yield item
             bar.update()
