@@ -162,3 +162,16 @@ def test_a_backbone_that_does_not_bear_fewer_bits_falls_back(monkeypatch, capsys
     monkeypatch.setattr(embedding, "_int8", lambda body, *_: lambda images: -body(images))
     assert embedding.embedder(encoder, "int8", torch.device("cpu"), Path()) is encoder
     assert "change too much" in capsys.readouterr().err
+
+
+def test_a_backbone_folder_runs_no_code(tiny_timm):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (Path("ran").absolute(),)
+
+    Path("backbone").mkdir()
+    Path("backbone/config.json").write_bytes((tiny_timm / "config.json").read_bytes())
+    torch.save({"weight": Trap()}, "backbone/pytorch_model.bin")
+    with pytest.raises(CoresStarError, match="Cannot load the model"):
+        load_backbone("backbone", 32)
+    assert not Path("ran").exists()

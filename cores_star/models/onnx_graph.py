@@ -44,4 +44,5 @@ def _unfused(body: nn.Module) -> nn.Module:
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, 8-bit sums would overflow
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

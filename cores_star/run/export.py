@@ -59,9 +59,16 @@ def _probes(classifier: Classifier) -> Tensor:
     return torch.cat([photos, noise]).contiguous()
 
 
+def _drop_stack_traces(graph: onnx.GraphProto) -> None:
+    """They hold the paths of the exporting machine."""
+    for node in graph.node:
+        del node.metadata_props[:]
+        for attribute in node.attribute:
+            _drop_stack_traces(attribute.g)
+
+
 def _described(graph: onnx.ModelProto, classifier: Classifier) -> bytes:
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
+    _drop_stack_traces(graph.graph)
     spec = classifier.spec
     facts = {"format_version": FORMAT_VERSION, "class_names": spec.class_names, "image_shape": spec.image_shape}
     facts |= {"fit": spec.fit, "pixel_range": spec.pixel_range}
