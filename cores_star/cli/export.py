@@ -22,7 +22,7 @@ class Export:
         if self.out.suffix.lower() != ".onnx" or self.out.is_dir():
             raise CoresStarError(f"--out takes the name of a file that ends in .onnx, not {self.out}.")
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-            raise CoresStarError('Exporting needs an extra. In the checkout, run: pip install ".[onnx]"')
+            raise CoresStarError('Exporting needs an extra. Run: pip install "cores-star[onnx]"')
         from cores_star.run.export import export
 
         export(self.run, self.out)

@@ -101,7 +101,7 @@ def check_rebuilds(backbone: Backbone, images: Tensor, name: str) -> None:
 def unavailable(name: str) -> str | None:
     """Why a hub backbone can neither be found in the cache nor downloaded."""
     if not _has_extra():
-        return 'timm and transformers are missing (in the checkout, run: pip install ".[pretrained]")'
+        return 'timm and transformers are missing (run: pip install "cores-star[pretrained]")'
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     try:
@@ -122,7 +122,7 @@ def _require_extra() -> None:
     if not _has_extra():
         raise CoresStarError(
             "Models other than fastnet, resnet18 and resnet34 need timm and transformers. "
-            'In the checkout, run: pip install ".[pretrained]"'
+            'Run: pip install "cores-star[pretrained]"'
         )
 
 

@@ -65,7 +65,7 @@ def _tar_member(file: Path, state: int, member: str) -> bytes:
 def require_datasets() -> None:
     if not find_spec("datasets"):
         raise CoresStarError(
-            'Parquet files and Hugging Face datasets need an extra. In the checkout, run: pip install ".[datasets]"'
+            'Parquet files and Hugging Face datasets need an extra. Run: pip install "cores-star[datasets]"'
         )
 
 
