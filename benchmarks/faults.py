@@ -1,5 +1,6 @@
 """Kill runs with SIGKILL at random moments, resume them, and compare each with an uninterrupted run."""
 
+import logging
 import multiprocessing
 import os
 import random
@@ -105,6 +106,7 @@ def _trial(folder: Path, ranks: int, kills: int, chance: random.Random) -> Count
 
 def main(kills: int = 50, ranks: tuple[int, ...] = (1, 2), seed: int = 0) -> None:
     """The kills are shared between the process counts. Every third one aims at a checkpoint write."""
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it warns of every resume
     failed = False
     for count in ranks:
         with tempfile.TemporaryDirectory() as folder:
