@@ -65,7 +65,9 @@ def files(root: str | None = None, sizes: tuple[int, ...] = (20_000, 200_000)) -
 
 
 def _load(scratch: Path, photos: Path) -> str:
-    config = resolve_run({"data.root": str(photos)}, {"preset": "pretrained", "data.skip_unreadable": True}, None, None, False)
+    config = resolve_run(
+        {"data.root": str(photos)}, {"preset": "pretrained", "data.skip_unreadable": True}, None, None, False
+    )
     started = time.perf_counter()
     data = load_data(config)
     decoding, views = time.perf_counter() - started, PixelViews(data.images, config.augment, torch.device("cpu"))
