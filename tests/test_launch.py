@@ -28,7 +28,7 @@ def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
     assert "measured noise" in output and "Traceback" not in output
 
     command = shlex.split(output.partition("Continue with:")[2])
-    assert command[:2] == ["accelerate", "launch"]
+    assert command[:2] == ["accelerate", "launch"], output
     process = start(*ACCELERATE, *command[2:])
     output = finish(process)
     assert process.returncode == 0 and "Resuming after epoch" in output and "Test accuracy" in output, output
