@@ -1,3 +1,4 @@
+from itertools import product
 from pathlib import Path
 
 import openpyxl
@@ -109,11 +110,13 @@ def test_another_encoding_is_announced_and_can_be_named(encoding, labels, capsys
     assert "--data.encoding" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("encoding", "label"), [("utf-8", "ก"), ("utf-8", "🐱"), ("cp1252", "niño"), ("cp1252", "5°")])
-def test_short_labels_keep_their_letters(encoding, label):
-    assert set(read(("path,label\n" + "".join(f"{n}.jpg,{label}\n" for n in range(300))).encode(encoding))[1]) == {
-        label
-    }
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+def test_short_labels_keep_their_letters(encoding, capsys):
+    labels = ["niño", "5°", "ação", "£5", "ß", "€", "é"] + ["ก", "🐱", "cat"] * (encoding != "cp1252")
+    for label, rows, ending in product(labels, (2, 300), ("", "\n", "\r\n\x1a")):
+        table = "path,label" + "".join(f"\n{n}.jpg,{label}" for n in range(rows)) + ending
+        assert read(table.encode(encoding))[1] == [label] * rows
+        assert ("Windows-1252" in capsys.readouterr().err) == (encoding == "cp1252")
 
 
 def test_too_many_rows_are_refused(monkeypatch):

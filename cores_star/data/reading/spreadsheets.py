@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, brief
@@ -23,8 +23,9 @@ HEADER_SEARCH_ROWS = 50
 _MOST_ROWS = MOST_LISTED + HEADER_SEARCH_ROWS
 _MOST_COLUMNS = 1000
 _DELIMITERS = ",;\t|"
-# UTF-8 is never second-guessed, and a table says too little to choose among more than these.
-_OTHER_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
+# A table says too little to choose between code pages: given a second one, Western labels come out garbled.
+_WESTERN = "Windows-1252"
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", _WESTERN)
 
 Rows = Iterator[list[str]]
 
@@ -44,26 +45,18 @@ def readings(path: Path, encoding: str | None) -> Iterator[tuple[str | None, Row
 
 def read_text(path: Path, encoding: str | None) -> str:
     content = path.read_bytes()
-    if (
-        encoding is None
-        and content.decode(errors="ignore").encode() == content
-        and b"\0" not in content[:200].rstrip(b"\0")
-    ):
-        encoding = "utf-8"
-    elif encoding is None:
-        if (guess := from_bytes(content, cp_isolation=_OTHER_ENCODINGS, threshold=10).best()) is None:
-            raise ValueError("it is not text, or its encoding has to be named with --data.encoding")
-        encoding = guess.encoding
-        if not encoding.startswith("utf"):
-            warn(f"{path} is not UTF-8. Reading it as {encoding}; if names look garbled, use --data.encoding.")
+    detected = encoding or chardet.detect(content, max_bytes=MOST_BYTES, include_encodings=_ENCODINGS)["encoding"]
+    codec = detected or _WESTERN
     try:
-        text = content.decode(encoding)
+        text = content.decode(codec)
     except (LookupError, UnicodeError) as error:
-        raise CoresStarError(f"Cannot read {path} as {encoding} ({brief(error)}). Check --data.encoding.") from error
+        raise CoresStarError(f"Cannot read {path} as {codec} ({brief(error)}). Check --data.encoding.") from error
     # Old DOS tools end a file with Ctrl-Z.
     text = text.lstrip("\ufeff").rstrip("\x1a\0")
     if re.search(r"[\x00-\x08]", text):
         raise ValueError("it is not text")
+    if not encoding and codec == _WESTERN and not text.isascii():
+        warn(f"{path} is not UTF-8. Reading it as {codec}; if names look garbled, use --data.encoding.")
     return text
 
 
