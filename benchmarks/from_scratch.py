@@ -67,6 +67,7 @@ def main(
     mixed_precision: str | None = None,
     threads: int | None = None,
     out: Path = Path("runs/from-scratch"),
+    stage_two_epochs: int | None = None,
 ) -> None:
     """`labels` is the folder of the label files, and `unlabelled` the share of labels to leave empty.
 
@@ -79,6 +80,9 @@ def main(
         recipe = case_settings(case, labels, root, limit)
         recipe |= {"preset": preset, "threads": threads, "mixed_precision": mixed_precision}
         home = out / f"{preset}-{case}-{limit or 'all'}{'-tail' * long_tail}-{unlabelled}"
+        if stage_two_epochs:
+            recipe |= {"consistency.epochs": stage_two_epochs}
+            home /= f"{stage_two_epochs}-epochs"
         config = resolve_run(recipe, {}, None, None, False)
         data = load_data(config)
         data = _emptied(_long_tail(data) if long_tail else data, unlabelled)
