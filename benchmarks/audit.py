@@ -10,7 +10,7 @@ import tyro
 
 from benchmarks.planted import plant
 from cores_star.audit.checks import audit
-from cores_star.audit.material import Material
+from cores_star.audit.inputs import AuditInputs
 from cores_star.cli.process import tune_process
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
@@ -34,7 +34,9 @@ def _embedded(table: Path) -> tuple[TrainingData, np.ndarray]:
 
 def _ours(data: TrainingData, features: np.ndarray) -> Flags:
     issues = find_label_issues(data.labels, features=features)
-    found = audit(Material(data=data, features=features, pretrained=True, clean=~issues.flagged, scores=issues.scores))
+    found = audit(
+        AuditInputs(data=data, features=features, pretrained=True, clean=~issues.flagged, scores=issues.scores)
+    )
     return {
         "duplicate": found["duplicates"].columns["duplicate_group"] != "",
         "outlier": found["outliers"].columns["outlier"],

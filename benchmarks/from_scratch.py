@@ -13,7 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.cases import case_settings
 from cores_star import load_model
 from cores_star.cli.process import tune_process
-from cores_star.data.dataset import UNLABELLED, TrainingData
+from cores_star.common.verdict import UNLABELLED
+from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
 from cores_star.methods.base import equal_compute_epochs
 from cores_star.methods.cores.stage_two import corrupted_batch_size

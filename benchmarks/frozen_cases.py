@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchmarks.cases import CASES, case_settings
 from benchmarks.photo_sets import write_tables
-from cores_star.data.dataset import UNLABELLED
+from cores_star.common.verdict import UNLABELLED
 from cores_star.data.loading import load_data
 from cores_star.engine.features import FeatureCache
 from cores_star.engine.runtime import open_runtime

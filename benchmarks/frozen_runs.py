@@ -14,7 +14,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from torch import Tensor, nn
 
 from benchmarks.frozen_cases import Case
-from cores_star.data.dataset import UNLABELLED
+from cores_star.common.verdict import UNLABELLED
 from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Objective
 from cores_star.engine.runtime import open_runtime

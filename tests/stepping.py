@@ -2,27 +2,24 @@
 
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import torch
 
+from cores_star.common.verdict import Verdict
 from cores_star.data.sources.in_memory import from_memory
+from cores_star.engine.inputs import build_inputs
+from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import open_runtime
 from cores_star.engine.step import train_step
-from cores_star.engine.views import PixelViews
-from cores_star.methods.base import Session, Verdict
+from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.registry import RULES
 from cores_star.models.building import build_classifier
 from cores_star.run.resolve import make_plan, resolve_run
-
-
-class BareSession(Session):
-    """Without a run's folder or loop."""
-
-
-BareSession.__abstractmethods__ = frozenset()
+from cores_star.store.run_folder import RunFolder
 
 
 @contextmanager
@@ -34,19 +31,27 @@ def prepare(stage, rule, device="cpu", extra=None):
     images = np.random.default_rng(0).integers(0, 256, (count, 3, 12, 12), dtype=np.uint8)
     data = from_memory(images, np.arange(count) % 4, None, None)
     with open_runtime(plan) as runtime:
-        network = build_classifier(plan, data, "sieve").network.to(device)
-        views, labels = PixelViews(data.images, plan.augment, torch.device(device)), torch.from_numpy(data.labels)
-        session = BareSession(
-            plan=plan, rule=RULES[rule].load(), network=network, views=views, labels=labels, classes=4, runtime=runtime
+        classifier = build_classifier(plan, data, "sieve").to(device)
+        placed = SimpleNamespace(device=torch.device(device))
+        inputs, network = build_inputs(classifier, data.images, plan, placed, dict), classifier.network
+        session = Session(
+            rule=RULES[rule].load(), data=data, inputs=inputs, trainer=Trainer(plan, runtime), folder=RunFolder(Path())
         )
         if stage == "consistency":
-            objective = session.rule.stage_two(session, Verdict(torch.arange(count) % 5 > 1, torch.zeros(count)), None)
+            split = Verdict(labels=data.labels, clean=np.arange(count) % 5 > 1, scores=np.zeros(count, np.float32))
+            objective = session.rule.stage_two(session, split, None)
         else:
             objective = (Supervised if stage == "supervised" else session.rule.stage_one)(session)
         epoch = objective.begin_epoch(objective.epochs - 1, torch.Generator().manual_seed(0))
         loss = partial(objective.loss, epoch=epoch)
         yield SimpleNamespace(
-            network=network, objective=objective, epoch=epoch, loss=loss, batch=epoch.batches[0], runtime=runtime
+            network=network,
+            groups=inputs.parameter_groups(network),
+            objective=objective,
+            epoch=epoch,
+            loss=loss,
+            batch=epoch.batches[0],
+            runtime=runtime,
         )
 
 

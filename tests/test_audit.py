@@ -9,8 +9,9 @@ from PIL import Image, ImageFilter, ImageOps
 
 from cores_star.audit import neighbours
 from cores_star.audit.checks import audit
-from cores_star.audit.material import Material
+from cores_star.audit.inputs import AuditInputs
 from cores_star.cli.main import main
+from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import HeldOut, TrainingData
 
 
@@ -105,16 +106,15 @@ def test_foreign_images_split_classes_and_accuracy_without_leaks():
         source_size=len(labels),
         held_out=HeldOut(images=images[-3:], labels=np.zeros(3, int)),
     )
-    material = Material(
+    inputs = AuditInputs(
         data=data,
         features=clusters(kinds, random),
-        pretrained=True,
-        clean=np.ones(len(labels), bool),
-        scores=np.zeros(len(labels)),
+        in_sample=False,
+        verdict=Verdict.from_scores(labels, np.zeros(len(labels)), 0.5),
         held_out_features=clusters([0] * 3, random),
         held_out_predictions=np.array([0, 0, 1]),
     )
-    findings = audit(material)
+    findings = audit(inputs)
     assert np.array_equal(findings["outliers"].columns["outlier"], kinds == 9)
     assert findings["overlap"].metrics == {"overlapping_classes": [["c", "d"]]}
     assert json.dumps(findings["leakage"].metrics) == '{"leaked_images": 1, "accuracy_without_leaks": 0.5}'

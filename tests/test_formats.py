@@ -86,11 +86,11 @@ def test_version_2_opens_and_resumes_to_its_own_result():
 
 def test_files_from_a_later_release_ask_for_an_upgrade(monkeypatch):
     with np.load(V1 / "split.npz") as split:
-        np.savez("split.npz", **dict(split) | {"format_version": 3})
-    Path("config.json").write_text(json.dumps({"format_version": 3}))
+        np.savez("split.npz", **dict(split) | {"format_version": 4})
+    Path("config.json").write_text(json.dumps({"format_version": 4}))
     with monkeypatch.context() as patch:
-        patch.setitem(tensor_files.FORMAT_VERSIONS, "model", 3)
+        patch.setitem(tensor_files.FORMAT_VERSIONS, "model", 4)
         tensor_files.write_tensors(Path("model.safetensors"), "model", {}, {})
     for read, name in ((load_split, "split.npz"), (read_config, "config.json"), (load_model, "model.safetensors")):
-        with pytest.raises(CoresStarError, match="format version 3.*Upgrade"):
+        with pytest.raises(CoresStarError, match="format version 4.*Upgrade"):
             read(Path(name))

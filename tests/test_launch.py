@@ -35,27 +35,12 @@ def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
     assert metrics_of(next(Path("runs").iterdir()))["stages"]["consistency"]["epochs"] == 12
 
 
-def test_an_error_is_the_last_thing_that_the_launcher_shows():
-    process = start(*ACCELERATE, ROOT / "recipes/digits_star.py", "--sieve.epochs", 0)
+@pytest.mark.parametrize("quiet", [(), ("--quiet",)])
+def test_an_error_reaches_the_user_and_the_launcher_ends_by_itself(quiet):
+    process = start(*ACCELERATE, *quiet, ROOT / "recipes/digits_star.py", "--sieve.epochs", 0)
     output = finish(process)
-    assert process.returncode != 0 and "Traceback" not in output
-    assert output.strip().splitlines()[-1].startswith("Error: --sieve.epochs must be")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it sets the processes' cores and priorities")
-def test_a_launcher_that_gets_little_time_still_shows_the_error():
-    Path("failing.py").write_text(
-        "import os\n"
-        "from cores_star.cli.exits import short_exits\n"
-        "for pid in 0, os.getppid():\n"
-        "    os.sched_setaffinity(pid, {min(os.sched_getaffinity(0))})\n"
-        "os.sched_setscheduler(os.getppid(), os.SCHED_IDLE, os.sched_param(0))\n"
-        "import psutil\n"
-        "with short_exits():\n"
-        "    raise OSError('the disk is full')\n"
-    )
-    output = finish(start(*ACCELERATE, "failing.py"))
-    assert output.strip().splitlines()[-1].startswith("Error: the disk is full")
+    assert process.returncode == 1 and output.strip().startswith("Error: --sieve.epochs must be")
+    assert not quiet or len(output.strip().splitlines()) == 1
 
 
 def test_a_terminal_gets_a_bar_though_the_launcher_takes_stderr():

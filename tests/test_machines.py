@@ -21,17 +21,19 @@ from augment.spatial import crop_and_flip, gathered_crops
 from cores_star import train
 from cores_star.cli import recipe
 from cores_star.cli.main import main
+from cores_star.commands import selftest
 from cores_star.common import files as writing
 from cores_star.engine import loop, runtime
-from cores_star.engine.optimisers import build_optimiser
+from cores_star.engine.optimisers import build_optimiser, set_learning_rate
 from cores_star.engine.step import train_step
-from cores_star.run import pipeline, selftest
+from cores_star.run import preparation
+from cores_star.settings.config import Config
 
 
 def test_selftest_passes_here(capsys):
     main(["selftest"])
     report = capsys.readouterr().out
-    assert len(re.findall("^ok ", report, re.MULTILINE)) == 8 and "weights are equal" in report and "torch 2." in report
+    assert len(re.findall("^ok ", report, re.MULTILINE)) == 7 and "weights are equal" in report and "torch 2." in report
 
 
 def test_selftest_goes_on_after_a_failure_and_names_it(monkeypatch, capsys):
@@ -63,7 +65,7 @@ def test_a_step_uses_nothing_that_mps_lacks(stage):
             return result
 
     with prepare(stage, "adaptive", "meta", {"augment.policy": "autoaugment"}) as step, Recording():
-        optimiser = build_optimiser(step.network, step.objective.optimiser)
+        optimiser = build_optimiser(step.groups, step.objective.optimiser)
         train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     table = (files("torchgen") / "packaged/ATen/native/native_functions.yaml").read_text()
     entries = {entry.partition("(")[0]: entry for entry in table.split("\n- func: ")}
@@ -115,7 +117,7 @@ def test_windows_gets_its_own_quotes_and_a_second_try_at_a_rename(monkeypatch):
 
 
 def test_nodes_that_do_not_share_the_runs_folder_are_told(monkeypatch, capsys):
-    monkeypatch.setattr(pipeline, "_SECONDS_TO_APPEAR", 1)
+    monkeypatch.setattr(preparation, "_SECONDS_TO_APPEAR", 1)
     monkeypatch.setattr(runtime.Runtime, "everywhere", lambda self, holds: False)
     assert "a disk that they all share" in refusal(capsys, "digits", *TINY)
 
@@ -179,3 +181,10 @@ def test_blank_images_and_chance_accuracy_are_warned_of(capsys, tested):
     run = train(images * 0, labels, test=(images * 0, labels) if tested else None, settings=settings)
     for text in (capsys.readouterr().err, (run.folder / "report.html").read_text()):
         assert "60 of 60 images are blank" in text and "no better than chance" in text
+
+
+def test_selftest_notices_a_model_that_does_not_learn(monkeypatch):
+    monkeypatch.setattr(loop, "set_learning_rate", lambda optimiser, *_: set_learning_rate(optimiser, 0.0, 1.0))
+    with runtime.open_runtime(Config()) as running:
+        passed, measured = selftest._backbone(selftest._Bench(running, Path().absolute()))
+    assert not passed and "did not move" in measured

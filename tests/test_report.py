@@ -9,6 +9,7 @@ from helpers import SHORT, read_csv, run_recipe, write_photos
 from playwright.sync_api import expect, sync_playwright
 
 from cores_star import load_split
+from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
@@ -115,9 +116,7 @@ def made_up_report(count, side):
     outcome = Outcome(
         config=Config(),
         data=data,
-        clean=scores < 0.5,
-        scores=scores,
-        alternatives=(labels + 1) % 4,
+        verdict=Verdict.from_scores(labels, scores, 0.5, alternatives=(labels[:, None] + 1) % 4),
         history=[{"stage": "sieve", "loss": 1.0}],
         score_meaning="made up",
         sieved=True,
@@ -128,9 +127,9 @@ def made_up_report(count, side):
 
 def test_a_review_by_keyboard_alone(open_report):
     outcome = made_up_report(300, 8)
-    page, sizes = open_report(Path("report.html")), np.bincount(outcome.data.labels[outcome.flagged])
+    page, sizes = open_report(Path("report.html")), np.bincount(outcome.data.labels[outcome.verdict.flagged])
     status, current = page.locator("#status"), page.locator(".current .id")
-    ranked = outcome.data.ids[outcome.ranking]
+    ranked = outcome.data.ids[outcome.verdict.ranking]
 
     def press(*keys):
         for key in keys:

@@ -15,8 +15,8 @@ from sklearn.model_selection import cross_val_predict
 
 from cores_star import CoresStarError, find_label_issues, load_model, load_split, train
 from cores_star.cli.main import main
+from cores_star.engine.features import FeatureCache
 from cores_star.engine.views import FeatureViews
-from cores_star.run import pipeline
 from cores_star.store.cells import write_csv
 
 
@@ -117,7 +117,7 @@ def blurred_classes(count, seed):
 
 def test_confidence_and_estimate_match_the_accuracy_on_new_images(tiny_vit, monkeypatch):
     (features, _, labels), (unseen, true, _) = blurred_classes(400, 0), blurred_classes(4000, 1)
-    monkeypatch.setattr(pipeline, "_views", lambda *_: (FeatureViews(features, torch.device("cpu"), None), None))
+    monkeypatch.setattr(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None))
     settings = {"preset": "pretrained", "model.name": tiny_vit, "model.input_size": 28}
     run = train(np.zeros((400, 4, 4), np.uint8), labels, settings=settings)
     confidence, predicted = run.model.classify(torch.from_numpy(unseen)).detach().softmax(1).max(1)

@@ -8,14 +8,14 @@ from helpers import TINY, metrics_of, run_recipe
 from stepping import gradient, prepare
 
 from cores_star.engine import runtime
-from cores_star.engine.batching import stratified
+from cores_star.engine.batching import cut, stratified
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.engine.loop import convert_sync_batchnorm
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.step import train_step
 from cores_star.engine.views import FeatureViews, PixelViews
 from cores_star.methods.registry import RULES
-from cores_star.models.classifier import Classifier, ModelSpec
+from cores_star.models.classifier import Classifier, Head, ModelSpec
 
 
 @pytest.mark.parametrize("rule", ["paper", "adaptive"])
@@ -24,7 +24,7 @@ from cores_star.models.classifier import Classifier, ModelSpec
 def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
     """The meta device raises on .item(), on boolean indexing and on tensors left on the CPU."""
     with prepare(stage, rule, "meta", {"augment.policy": policy}) as step:
-        optimiser = build_optimiser(step.network, dataclasses.replace(step.objective.optimiser, kind=kind))
+        optimiser = build_optimiser(step.groups, dataclasses.replace(step.objective.optimiser, kind=kind))
         terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
 
@@ -35,6 +35,25 @@ def test_accumulation_gives_the_whole_batchs_gradient(stage, rule):
     assert whole.norm() > 0
     for parts in (3, 40):  # 40 leaves some parts with nothing but padding
         torch.testing.assert_close(gradient(stage, rule, parts), whole, atol=1e-5, rtol=1e-4)
+
+
+def test_shards_of_unequal_size_make_the_same_number_of_passes():
+    """With --sync_batchnorm, each pass is a collective."""
+    passes = []
+    with prepare("consistency", "adaptive") as step:
+        step.network.register_forward_pre_hook(lambda *_: passes.append(shard))
+        (corrupted,) = cut(torch.arange(31), 31, torch.Generator())
+        for shard in (0, 1):
+            step.loss(step.network.train(), (step.batch[0], corrupted.shard(shard, 2)))
+    assert passes.count(0) == passes.count(1)
+
+
+def test_only_a_backbones_head_gets_a_higher_rate():
+    with prepare("sieve", "paper") as step:
+        own = torch.nn.ModuleDict({"preprocess": torch.nn.Linear(2, 2), "head": torch.nn.Linear(2, 2)})
+        groups = step.objective.session.inputs.parameter_groups
+        assert [group.rate_factor for group in groups(own)] == [1]
+        assert [group.rate_factor for group in groups(torch.nn.Sequential(own, Head(2, 2)))] == [1, 10]
 
 
 def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from cores_star.audit.material import Material, members
+from cores_star.audit.inputs import AuditInputs, members
 from cores_star.common.console import counted
-from cores_star.data.dataset import UNLABELLED
+from cores_star.common.verdict import UNLABELLED
 from cores_star.report.finding import Finding
 
 
-def check(material: Material, earlier: dict[str, Finding]) -> Finding:
-    data = material.data
-    groups = [rows for rows in members(material.copies[: len(data)]).values() if len(rows) > 1]
+def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
+    data = inputs.data
+    groups = [rows for rows in members(inputs.copies[: len(data)]).values() if len(rows) > 1]
     names, conflict = np.full(len(data), "", object), np.zeros(len(data), bool)
     spare, remarks = np.zeros(len(data), bool), dict[int, str]()
     for number, rows in enumerate(groups, 1):
-        rows.sort(key=lambda row: _worth(material, row), reverse=True)
+        rows.sort(key=lambda row: _worth(inputs, row), reverse=True)
         names[rows], conflict[rows] = str(number), len(set(data.labels[rows].tolist()) - {UNLABELLED}) > 1
         spare[rows[1:]] = True
         remarks |= dict.fromkeys(rows[1:], f"a copy of {data.ids[rows[0]]}")
@@ -32,7 +32,7 @@ def check(material: Material, earlier: dict[str, Finding]) -> Finding:
     )
 
 
-def _worth(material: Material, row: int) -> tuple[bool, bool, int, float]:
-    data = material.data
+def _worth(inputs: AuditInputs, row: int) -> tuple[bool, bool, int, float]:
+    data = inputs.data
     pixels = 0 if data.sizes is None else int(data.sizes[row].prod())
-    return bool(data.trusted[row]), bool(material.clean[row]), pixels, -material.scores[row]
+    return bool(data.trusted[row]), bool(inputs.verdict.clean[row]), pixels, -inputs.verdict.scores[row]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cores_star.audit.material import Material
+from cores_star.audit.inputs import AuditInputs
 from cores_star.common.console import counted
 from cores_star.report.finding import Finding
 
@@ -11,12 +11,12 @@ _SHARE, _DEVIATIONS = 1 / 3, 3.0
 _FEWEST_IN_A_CLASS = 3  # the images of a smaller class have nothing to be like
 
 
-def check(material: Material, earlier: dict[str, Finding]) -> Finding:
-    data, title = material.data, "Of no known class"
-    if not material.pretrained:  # a network that knows only these classes sees one of them in everything
+def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
+    data, title = inputs.data, "Of no known class"
+    if inputs.in_sample:  # a network that knows only these classes sees one of them in everything
         columns = {"outlier": np.zeros(len(data), bool), "likeness": np.full(len(data), "")}
         return Finding(title=title, summary="not checked: it needs --preset pretrained", columns=columns)
-    likeness = material.typicality[1]
+    likeness = inputs.typicality[1]
     median = float(np.median(likeness))
     deviation = 1.4826 * float(np.median(np.abs(likeness - median)))
     sizes = np.append(np.bincount(data.labels[data.labelled], minlength=data.classes), len(data))

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse import coo_array, triu
 
-from cores_star.audit.material import Material
+from cores_star.audit.inputs import AuditInputs
 from cores_star.common.errors import listed
-from cores_star.data.dataset import UNLABELLED
+from cores_star.common.verdict import UNLABELLED
 from cores_star.report.finding import Finding
 
 _LEAST_MIXING = 0.75  # 1: an image's neighbours carry either label as if by chance
@@ -13,8 +13,8 @@ _LEAST_INSIDE = 0.6  # the share of neighbours in either class; poor features mi
 _FEWEST_IMAGES, _SHOWN = 10, 4
 
 
-def check(material: Material, earlier: dict[str, Finding]) -> Finding:
-    data, neighbours = material.data, material.neighbours[0][: len(material.data)]
+def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
+    data, neighbours = inputs.data, inputs.neighbours[0][: len(inputs.data)]
     theirs = np.append(data.labels, UNLABELLED).astype(np.int32)[neighbours.clip(max=len(data))]
     known = (theirs != UNLABELLED) & data.labelled[:, None]
     own = np.broadcast_to(data.labels[:, None].astype(np.int32), theirs.shape)[known]

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.audit.material import Material
+from cores_star.audit.inputs import AuditInputs
 from cores_star.audit.pixels import square
 from cores_star.common.console import progress
 from cores_star.data.dataset import TrainingData
@@ -17,8 +17,8 @@ _MOST_BLANK_RANGE = 6  # of 255
 _DARK, _TINY, _BLURRED = (50, 0.35), (128, 0.25), (0.3, 0.6)
 
 
-def check(material: Material, earlier: dict[str, Finding]) -> Finding:
-    data = material.data
+def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
+    data = inputs.data
     spread, highlights, sharpness = _measures(data)
     nowhere = np.zeros(len(data), bool)
     faults = {

@@ -25,6 +25,6 @@ class Clean:
     """The audit's findings that are left out."""
 
     def execute(self) -> None:
-        from cores_star.run.cleaning import clean
+        from cores_star.commands.cleaning import clean
 
         clean(self.run, self.out, self.review, self.flagged, self.drop)

@@ -10,8 +10,8 @@ from tyro.conf import Positional
 from cores_star.cli.flags import parse_flags
 from cores_star.common.errors import CoresStarError
 from cores_star.methods.registry import METHODS
-from cores_star.run.idle_flags import idle_flags, refuse_idle
 from cores_star.run.resolve import resolve_run
+from cores_star.run.unused_flags import refuse_unused, unused_flags
 from cores_star.settings.flat import given_settings, settings_of
 
 
@@ -35,18 +35,19 @@ class Compare:
         if not self.methods or not self.seeds:
             raise CoresStarError("--methods and --seeds each need at least one value.")
         config = import_module(f"cores_star.recipes.{self.recipe}").CONFIG
-        flags, given = parse_flags(config, recipe_flags, "", "cores-star compare")
+        recipe = given_settings(config)
+        flags, given = parse_flags(recipe, recipe_flags, "", "cores-star compare")
         if clashing := sorted({"method", "seed", "split"} & set(given)):
             raise CoresStarError(f"compare does not take --{clashing[0]}. Use --methods and --seeds.")
-        recipe, methods = given_settings(config), list(dict.fromkeys(self.methods))
-        idle = []
+        methods = list(dict.fromkeys(self.methods))
+        unused = []
         for method in methods:
             chosen = given | {"seed": min(self.seeds), "method": method}
-            resolved = resolve_run(recipe, chosen, flags.config, None, False, idle="allow")
-            idle.append(idle_flags(resolved, given, settings_of(config)))
-        always = {name: reason for name, reason in idle[0].items() if all(name in found for found in idle)}
-        refuse_idle(always, {}, strict=True)
-        from cores_star.run.compare import compare
+            resolved = resolve_run(recipe, chosen, flags.config, None, False, unused="allow")
+            unused.append(unused_flags(resolved, given, settings_of(config)))
+        always = {name: reason for name, reason in unused[0].items() if all(name in found for found in unused)}
+        refuse_unused(always, {}, strict=True)
+        from cores_star.commands.compare import compare
 
         out = flags.out or Path("runs") / f"compare-{self.recipe}"
         compare(recipe, given, flags.config, methods, list(dict.fromkeys(self.seeds)), out)

@@ -21,6 +21,6 @@ class Evaluate:
     data: DataConfig = field(default_factory=DataConfig)
 
     def execute(self) -> None:
-        from cores_star.run.evaluate import evaluate
+        from cores_star.serving.evaluate import evaluate
 
         evaluate(self.run, self.images, self.out, self.data)

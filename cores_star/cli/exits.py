@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cores_star.cli.process import without_the_launchers_traceback
 from cores_star.common.errors import CoresStarError, brief
 from cores_star.common.stopping import Stopped, stopping_on_signals
 
@@ -22,7 +21,7 @@ _LESS_MEMORY = (
 
 @contextmanager
 def short_exits(how_to_continue: Callable[[], str] = lambda: "") -> Iterator[None]:
-    with stopping_on_signals(), without_the_launchers_traceback():
+    with stopping_on_signals():
         try:
             yield
         except Stopped as stop:

@@ -23,6 +23,6 @@ class Export:
             raise CoresStarError(f"--out takes the name of a file that ends in .onnx, not {self.out}.")
         if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
             raise CoresStarError('Exporting needs an extra. Run: pip install "cores-star[onnx]"')
-        from cores_star.run.export import export
+        from cores_star.serving.export import export
 
         export(self.run, self.out)

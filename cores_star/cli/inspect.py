@@ -17,6 +17,6 @@ class Inspect:
     data: DataConfig = field(default_factory=DataConfig)
 
     def execute(self) -> None:
-        from cores_star.run.inspection import inspect
+        from cores_star.commands.inspection import inspect
 
         inspect(self.path, self.data)

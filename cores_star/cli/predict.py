@@ -41,7 +41,7 @@ class Predict:
                     raise CoresStarError(
                         f"{self.out} exists and holds no predictions. Choose another --out, or add --overwrite."
                     )
-        from cores_star.run.predict import predict_files
+        from cores_star.serving.predict import predict_files
 
         predict_files(
             self.run, self.images, self.out, self.path_column, self.skip_unreadable, self.top_k, self.probabilities

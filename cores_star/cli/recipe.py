@@ -21,9 +21,10 @@ def launch(recipe: Config, description: str | None = None, arguments: Sequence[s
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     started: list[Path] = []
     with short_exits(lambda: _how_to_continue(started)):
-        flags, given = parse_flags(recipe, arguments, description or "")
+        overrides = given_settings(recipe)
+        flags, given = parse_flags(overrides, arguments, description or "")
         tune_process()
-        config = resolve_run(given_settings(recipe), given, flags.config, flags.out, flags.resume)
+        config = resolve_run(overrides, given, flags.config, flags.out, flags.resume)
 
         from cores_star.run.pipeline import run
 

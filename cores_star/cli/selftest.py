@@ -13,7 +13,7 @@ class Selftest:
     """
 
     def execute(self) -> None:
-        from cores_star.run.selftest import selftest
+        from cores_star.commands.selftest import selftest
 
         if failed := selftest():
             raise CoresStarError(f"These checks failed: {', '.join(failed)}. Paste the report above into a bug report.")

@@ -10,9 +10,9 @@ import numpy as np
 from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.seeds import random_state
+from cores_star.common.verdict import UNLABELLED
 from cores_star.store.stacks import Stack, chunks, subset
 
-UNLABELLED = -1
 MOST_IMAGES = 3_000_000
 MOST_LISTED = 5_000_000  # before --data.limit
 MOST_CLASSES = 5_000
@@ -89,6 +89,12 @@ class TrainingData:
         for rows in progress(parts, "Checking images", len(parts), "part"):
             checksum.update(np.ascontiguousarray(self.images[rows]).data)
         return checksum.hexdigest()
+
+    def without_answers(self) -> "TrainingData":
+        """All that training may see."""
+        known = replace(self, true_labels=None, held_out=None)
+        vars(known)["fingerprint"] = self.fingerprint  # it takes a pass over the images
+        return known
 
     def subset(self, rows: np.ndarray) -> "TrainingData":
         true_labels = None if self.true_labels is None else self.true_labels[rows]

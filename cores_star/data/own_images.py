@@ -8,7 +8,8 @@ import numpy as np
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.seeds import random_state
-from cores_star.data.dataset import UNLABELLED, HeldOut, TrainingData, check_limits, seeded_subset
+from cores_star.common.verdict import UNLABELLED
+from cores_star.data.dataset import HeldOut, TrainingData, check_limits, seeded_subset
 from cores_star.data.decisions import reviewed, without_dropped
 from cores_star.data.listing import Listing, class_names_of, locate
 from cores_star.data.reading.decoding import range_of_files

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
 from cores_star.engine.objective import Objective
+from cores_star.engine.optimisers import Muon
+from cores_star.store.migrations import verdict_from_version_2
 from cores_star.store.tensor_files import prefixed, read_tensors, section, write_tensors
 
 _KEPT = 2
@@ -50,14 +52,17 @@ class Checkpoints:
         files = self._files()
         for path in reversed(files):
             try:
-                tensors, header = read_tensors(path, "checkpoint", "Falling back to the one before.")
+                tensors, header, version = read_tensors(path, "checkpoint", "Falling back to the one before.")
             except CoresStarError as error:
                 if error.__cause__ is None or isinstance(error.__cause__, MemoryError):  # the file is sound
                     raise
                 warn(str(error))
             else:
                 return Checkpoint(
-                    history=header["history"], tensors=tensors, scaler=header["scaler"], within=header.get("within")
+                    history=header["history"],
+                    tensors=verdict_from_version_2(tensors, "objective.") if version == 2 else tensors,
+                    scaler=header["scaler"],
+                    within=header.get("within"),
                 )
         if files:
             raise CoresStarError(
@@ -68,8 +73,8 @@ class Checkpoints:
 
 def training_tensors(network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> dict[str, Tensor]:
     tensors = prefixed("network", network.state_dict()) | prefixed("objective", objective.state())
-    for number, state in optimiser.state_dict()["state"].items():
-        tensors |= prefixed(f"optimiser.{number}", state)
+    for number, parameter in enumerate(_stored_order(network, optimiser)):
+        tensors |= prefixed(f"optimiser.{number}", optimiser.state.get(parameter, {}))
     return tensors
 
 
@@ -77,13 +82,21 @@ def restore(
     tensors: dict[str, Tensor], network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective
 ) -> None:
     network.load_state_dict(section("network", tensors))
-    for name, tensor in objective.state().items():
-        tensor.copy_(tensors.get(f"objective.{name}", tensor))  # version 1 has no alternatives yet
+    objective.restore(section("objective", tensors))
     for name, sums in section("tally", tensors).items():
         objective.tallies()[name].restore(sums)
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    for number, parameter in enumerate(parameters):
+    for number, parameter in enumerate(_stored_order(network, optimiser)):
         for name, saved in section(f"optimiser.{number}", tensors).items():
             # Matching the parameter's memory layout keeps the arithmetic, and so the rounding, the same.
             like_parameter = saved.shape == parameter.shape and name != "step"
             optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(saved) if like_parameter else saved
+
+
+def _stored_order(network: nn.Module, optimiser: torch.optim.Optimizer) -> list[nn.Parameter]:
+    """The format's numbering, which no change to the parameter groups may move: AdamW's has `head` last."""
+    if isinstance(optimiser, Muon):
+        return [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    named = dict(network.named_parameters())
+    last = ("head.", "first.head.", "second.head.") if isinstance(optimiser, torch.optim.AdamW) else ()
+    body = [parameter for name, parameter in named.items() if parameter.requires_grad and not name.startswith(last)]
+    return body + [parameter for name, parameter in named.items() if name.startswith(last)]

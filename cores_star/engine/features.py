@@ -22,13 +22,15 @@ from cores_star.store.tensor_files import digest
 
 
 class FeatureCache:
-    def __init__(self, classifier: Classifier, runtime: Runtime) -> None:
+    def __init__(self, classifier: Classifier, augment: AugmentPlan, runtime: Runtime) -> None:
+        self.augment = augment
         self.encoder, self.spec, self.runtime = classifier.encoder, classifier.spec, runtime
         order = self.spec.channels or ()
         settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape, *order))
         self.home = cache_folder("features-v2") / digest(self.encoder.state_dict(), settings)[:24]
 
-    def views(self, images: Stack, augment: AugmentPlan, precision: str) -> FeatureViews:
+    def views(self, images: Stack, precision: str) -> FeatureViews:
+        augment = self.augment
         embed = cache(lambda: embedder(self.encoder, precision, self.runtime.device, self.home))
         home = self.home if precision == "fp32" else self.home / precision
         keys = content_keys(images)

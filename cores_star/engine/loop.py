@@ -17,7 +17,7 @@ from cores_star.common.stopping import Stopped, deferring_stops
 from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoint, Checkpoints, History, restore, training_tensors
 from cores_star.engine.objective import Epoch, Objective
-from cores_star.engine.optimisers import build_optimiser, set_learning_rate
+from cores_star.engine.optimisers import ParameterGroup, build_optimiser, set_learning_rate
 from cores_star.engine.pauses import Pauses
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.schedules import learning_rate_at
@@ -48,22 +48,33 @@ class _Progress:
 
 @dataclass
 class Trainer:
+    """Without a board and checkpoints it trains in silence, and leaves nothing behind."""
+
     plan: Plan
     runtime: Runtime
-    board: Board
-    checkpoints: Checkpoints
+    board: Board = field(default_factory=lambda: Board(None, 0))
+    checkpoints: Checkpoints | None = None
     resumed: Checkpoint | None = None
     history: History = field(init=False)
 
     def __post_init__(self) -> None:
         self.history = list(self.resumed.history) if self.resumed else []
 
-    def fit(self, network: nn.Module, objective: Objective, observe: Callable[[int], dict[str, float]]) -> None:
+    def resumes(self, stage: str) -> bool:
+        return self.resumed is not None and self.resumed.stage == stage
+
+    def fit(
+        self,
+        network: nn.Module,
+        groups: list[ParameterGroup],
+        objective: Objective,
+        observe: Callable[[int], dict[str, float]] = lambda epoch: {},
+    ) -> None:
         """Train one stage. `observe` runs after each epoch, in eval mode and before its checkpoint."""
         accelerator = self.runtime.accelerator
         if self.plan.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
             convert_sync_batchnorm(network)
-        optimiser = build_optimiser(network, objective.optimiser)
+        optimiser = build_optimiser(groups, objective.optimiser)
         # Accelerate patches the module that it is given. A wrapper takes that, and evaluation stays in float32.
         wrapped, prepared = accelerator.prepare(nn.Sequential(network), optimiser)
         # Only now: preparing would move AdamW's step counts to the GPU, where reading them waits for it.
@@ -92,7 +103,8 @@ class Trainer:
             save(None)
             left = (now - began) / (epoch + 1 - first) * (objective.epochs - 1 - epoch)
             place = f"{objective.name} {epoch + 1}/{objective.epochs}"
-            say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
+            if self.checkpoints:
+                say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
         network.eval().zero_grad()
         accelerator.free_memory()
 
@@ -152,6 +164,8 @@ class Trainer:
     def _save(
         self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective, done: _Progress | None
     ) -> None:
+        if not (checkpoints := self.checkpoints):
+            return
         tensors, within, scaler = training_tensors(network, optimiser, objective), None, self.runtime.accelerator.scaler
         if done:
             tensors |= prefixed("tally", {name: tally.so_far() for name, tally in objective.tallies().items()})
@@ -160,7 +174,7 @@ class Trainer:
             within = {"stage": objective.name, "steps": done.steps, "skipped": done.skipped, "seconds": seconds}
         state = scaler.state_dict() if scaler else {}
         checkpoint = Checkpoint(history=self.history, tensors=tensors, scaler=state, within=within)
-        self.runtime.on_main(lambda: self.checkpoints.save(checkpoint))
+        self.runtime.on_main(lambda: checkpoints.save(checkpoint))
 
     def _restore(self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> _Progress | None:
         if not (checkpoint := self.resumed) or checkpoint.stage != objective.name:

@@ -24,6 +24,7 @@ class Rows:
     """1, or 0 for padding."""
     total: int
     """The size of the whole batch, before sharding."""
+    shards: int = 1
 
     def shard(self, number: int, shards: int) -> "Rows":
         """Never empty, because every process must run the backward pass."""
@@ -31,7 +32,7 @@ class Rows:
         real = torch.ones(max(len(chosen), _FEWEST_ROWS))
         real[len(chosen) :] = 0
         chosen = torch.cat([chosen, torch.arange(len(real) - len(chosen)) % self.total])
-        return Rows(self.index[chosen], self.draws[chosen], real, self.total)
+        return Rows(self.index[chosen], self.draws[chosen], real, self.total, shards)
 
 
 Batch = tuple[Rows, ...]
@@ -83,8 +84,12 @@ class Objective(ABC, Generic[EpochType]):
         return torch.zeros(())
 
     def state(self) -> dict[str, Tensor]:
-        """All that it carries from one epoch to the next. Resuming writes into these tensors."""
+        """All that it carries from one epoch to the next."""
         return {}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.state().items():
+            tensor.copy_(state[name])
 
     def tallies(self) -> dict[str, Tally]:
         """All that changes within an epoch."""

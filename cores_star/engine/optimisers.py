@@ -1,5 +1,6 @@
 """The optimisers. Each parameter group carries its own share of the scheduled learning rate."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -48,25 +49,23 @@ class Muon(torch.optim.Optimizer):
                 parameter.sub_(update, alpha=group["lr"])
 
 
-def build_optimiser(network: nn.Module, config: OptimiserPlan) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+@dataclass(frozen=True)
+class ParameterGroup:
+    parameters: list[nn.Parameter]
+    rate_factor: float = 1.0
+    """Heeded by AdamW, the optimiser for fine-tuning."""
+
+
+def build_optimiser(trained: list[ParameterGroup], config: OptimiserPlan) -> torch.optim.Optimizer:
     rate, decay = config.learning_rate, config.weight_decay
+    if config.kind == "adamw":
+        groups: list[dict[str, Any]] = [
+            {"params": group.parameters, "scale_free": True, "rate_factor": group.rate_factor} for group in trained
+        ]
+        return torch.optim.AdamW(groups, rate, weight_decay=decay)
+    parameters = [parameter for group in trained for parameter in group.parameters]
     if config.kind == "sgd":
         return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)
-    if config.kind == "adamw":
-        # A new head on a pretrained body has further to go than the body has.
-        head = [
-            parameter
-            for name, parameter in network.named_parameters()
-            if name.startswith(("head.", "first.head.", "second.head."))
-        ]
-        fine_tuning = hasattr(getattr(network, "first", network), "preprocess") and bool(head)
-        body = [parameter for parameter in parameters if not any(parameter is other for other in head)]
-        groups: list[dict[str, Any]] = [
-            {"params": body, "scale_free": True},
-            {"params": head, "scale_free": True, "rate_factor": 10.0 if fine_tuning else 1.0},
-        ]
-        return torch.optim.AdamW([group for group in groups if group["params"]], rate, weight_decay=decay)
     matrices = [parameter for parameter in parameters if parameter.ndim == 2]
     classes = len(matrices[-1]) if matrices else 1  # with more classes, each row of the head gets less gradient
     filters = {"momentum": config.momentum, "orthogonal": True, "scale_free": True}

@@ -23,7 +23,8 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
 from cores_star.common.threads import default_threads
-from cores_star.settings.config import BUILT_IN_MODELS, Config
+from cores_star.settings.choices import NETWORKS
+from cores_star.settings.config import Config
 
 Result = TypeVar("Result")
 
@@ -56,7 +57,7 @@ class Runtime:
             gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1),
             kwargs_handlers=[
                 DistributedDataParallelKwargs(
-                    broadcast_buffers=False, find_unused_parameters=config.model.name not in BUILT_IN_MODELS
+                    broadcast_buffers=False, find_unused_parameters=config.model.name not in NETWORKS
                 ),
                 # The others wait while the main process audits millions of images, or a node fills its cache.
                 InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=12)),

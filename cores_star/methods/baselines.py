@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
-from cores_star.methods.base import LabelledObjective, Session, Verdict
+from cores_star.methods.base import LabelledObjective, Session
 from cores_star.methods.cores.losses import cross_entropy
 
 
@@ -27,7 +28,9 @@ class Supervised(LabelledObjective[Epoch]):
 
 class _Adjusted(Supervised):
     def logit_shift(self) -> Tensor:
-        return -self.session.log_frequencies()
+        """`-log` of the labels' frequencies."""
+        counts = self.session.labels[self.labelled].bincount(minlength=self.session.classes) + 1
+        return -(counts / counts.sum()).log()
 
 
 def ce(session: Session) -> Verdict:

@@ -5,10 +5,12 @@ import math
 import torch
 from torch import Tensor, nn
 
+from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
-from cores_star.methods.base import Session, Verdict
+from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
+from cores_star.models.pair import Pair
 
 _RAMP = 10 / 200  # the paper's T_k, as a share of its epochs
 
@@ -41,6 +43,5 @@ class CoTeaching(Supervised):
 
 
 def fit(session: Session) -> Verdict:
-    pair = session.with_peer()
-    pair.fit(CoTeaching(pair))
+    session.fit(CoTeaching(session), network=Pair(session.network, session.inputs.fresh_weights()))
     return session.judge()

@@ -8,12 +8,14 @@ import torch.nn.functional as F
 from sklearn.mixture import GaussianMixture
 from torch import Tensor, nn
 
+from cores_star.common.verdict import Verdict
 from cores_star.engine.batching import cut, cycled
 from cores_star.engine.evaluation import per_image
 from cores_star.engine.objective import Batch, Epoch, Loss, Rows
-from cores_star.methods.base import Session, Verdict
+from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
+from cores_star.models.pair import Pair
 
 _TEMPERATURE, _ALPHA, _UNLABELLED_WEIGHT, _RAMP_EPOCHS = 0.5, 4.0, 25.0, 16
 # In epochs of cross-entropy. MixMatch takes half the images, each with four views trained and six guessed, twice.
@@ -125,6 +127,5 @@ def _mixed(inputs: Tensor, targets: Tensor, rows: Rows) -> tuple[Tensor, Tensor]
 
 
 def fit(session: Session) -> Verdict:
-    pair = session.with_peer()
-    pair.fit(DivideMix(pair))
+    session.fit(DivideMix(session), network=Pair(session.network, session.inputs.fresh_weights()))
     return session.judge()

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from cores_star.methods.base import Session, Verdict
+from cores_star.common.verdict import Verdict
+from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
 

@@ -1,42 +1,54 @@
-"""The methods and rules, by name. Built-in ones are imported on first use, so that --help needs no torch."""
+"""The methods and rules, by name, with the settings that each reads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cores_star.common.errors import CoresStarError
+from cores_star.settings.choices import Entry
 
 if TYPE_CHECKING:
-    from cores_star.methods.base import Session, Verdict
+    from cores_star.common.verdict import Verdict
+    from cores_star.methods.base import Session
 
 
 @dataclass(frozen=True)
-class Entry:
-    summary: str
-    target: Any
-    """A method's `fit(session) -> Verdict` or a `Rule`, or its place as "module:name"."""
+class Method(Entry):
+    """Its target is a `fit(session) -> Verdict`."""
+
     stages: int = 0
-    """How many of the two CORES² stages a method runs."""
+    """How many of the two CORES² stages it runs."""
 
-    def load(self) -> Any:
-        return resolve_name(self.target) if isinstance(self.target, str) else self.target
 
+_BASELINE = ("consistency.epochs",)  # it is given the compute of both stages
+_STAGE_ONE = tuple(
+    f"sieve.{name}" for name in ("beta", "regulariser", "prior_power", "ramp_start", "ramp_end", "start", "split_at")
+)
+_BOTH_STAGES = (
+    *_STAGE_ONE,
+    *(f"consistency.{name}" for name in ("epochs", "batch_size", "warm_start", "strong_clean", "reviews", "optimiser")),
+    "model.fine_tune",
+)
+_HOME = "cores_star.methods"
 
 METHODS = {
-    "ce": Entry("cross-entropy", "cores_star.methods.baselines:ce"),
-    "ce-adjusted": Entry("ce, predicting without the label frequencies", "cores_star.methods.baselines:ce_adjusted"),
-    "gce": Entry("generalised cross-entropy", "cores_star.methods.gce:fit"),
-    "co-teaching": Entry("two networks pick each other's samples", "cores_star.methods.co_teaching:fit"),
-    "elr": Entry("early-learning regularisation", "cores_star.methods.elr:fit"),
-    "dividemix": Entry("two networks divide the data for MixMatch", "cores_star.methods.dividemix:fit"),
-    "cores": Entry("stage one alone", "cores_star.methods.two_stages:cores", stages=1),
-    "clean-only": Entry("both stages, without consistency", "cores_star.methods.two_stages:clean_only", stages=2),
-    "star": Entry("both stages", "cores_star.methods.two_stages:star", stages=2),
+    "ce": Method("cross-entropy", f"{_HOME}.baselines:ce", _BASELINE),
+    "ce-adjusted": Method("ce, predicting without the label frequencies", f"{_HOME}.baselines:ce_adjusted", _BASELINE),
+    "gce": Method("generalised cross-entropy", f"{_HOME}.gce:fit", _BASELINE),
+    "co-teaching": Method(
+        "two networks pick each other's samples", f"{_HOME}.co_teaching:fit", (*_BASELINE, "assumed_noise")
+    ),
+    "elr": Method("early-learning regularisation", f"{_HOME}.elr:fit", _BASELINE),
+    "dividemix": Method("two networks divide the data for MixMatch", f"{_HOME}.dividemix:fit", _BASELINE),
+    "cores": Method("stage one alone", f"{_HOME}.two_stages:cores", _STAGE_ONE, stages=1),
+    "clean-only": Method("both stages, without consistency", f"{_HOME}.two_stages:clean_only", _BOTH_STAGES, stages=2),
+    "star": Method("both stages", f"{_HOME}.two_stages:star", (*_BOTH_STAGES, "consistency.weight"), stages=2),
 }
 RULES = {
-    "paper": Entry("keep a label whose loss is below the mean over classes", "cores_star.methods.cores.rule:PAPER"),
-    "adaptive": Entry("keep a label that is probably right", "cores_star.methods.adaptive.rule:ADAPTIVE"),
+    "paper": Entry("keep a label whose loss is below the mean over classes", f"{_HOME}.cores.rule:PAPER"),
+    "adaptive": Entry(
+        "keep a label that is probably right", f"{_HOME}.adaptive.rule:ADAPTIVE", ("consistency.reviews",)
+    ),
 }
 
 
@@ -44,4 +56,4 @@ def register_method(name: str, fit: "Callable[[Session], Verdict]", summary: str
     """Make `fit` available as `--method name`, to `train` and to `compare`. See docs/extending.md."""
     if name in METHODS and isinstance(METHODS[name].target, str):
         raise CoresStarError(f"{name} is a built-in method. Give yours another name.")
-    METHODS[name] = Entry(summary, fit)
+    METHODS[name] = Method(summary, fit, reads=None)

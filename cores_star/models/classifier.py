@@ -12,9 +12,7 @@ from torch import Tensor, nn
 
 from cores_star.common.errors import CoresStarError, reading
 from cores_star.models.backbones import rebuild_backbone
-from cores_star.models.fastnet import FastNet
-from cores_star.models.resnet import cifar_resnet
-from cores_star.settings.config import CUSTOM_MODEL
+from cores_star.settings.choices import CUSTOM_MODEL, NETWORKS
 from cores_star.store.tensor_files import read_tensors, write_tensors
 
 
@@ -105,9 +103,8 @@ class Classifier(nn.Module):
     def image_shape(self) -> list[int]:
         return self.spec.image_shape
 
-    def thaw(self) -> nn.Module:
-        """The frozen backbone and its head as one network to train. They stay this classifier's."""
-        self.encoder.requires_grad_(True)
+    def with_backbone(self) -> nn.Module:
+        """The encoder and its head as one network to train. They stay this classifier's."""
         return nn.Sequential(OrderedDict([*self.encoder.named_children(), *self.network.named_children()]))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -123,15 +120,15 @@ class Classifier(nn.Module):
 
 def _built_in(spec: ModelSpec) -> nn.Module:
     channels, *sides = spec.image_shape
-    if spec.architecture == "fastnet":
-        return FastNet(channels, min(sides), len(spec.class_names), spec.width)
-    if spec.architecture in ("resnet18", "resnet34"):
-        return cifar_resnet(spec.architecture, channels, len(spec.class_names))
-    raise ValueError(f"unknown architecture {spec.architecture!r}")
+    return NETWORKS[spec.architecture].load()(channels, min(sides), len(spec.class_names), spec.width)
+
+
+class Head(nn.Linear):
+    """The new layer on a pretrained backbone."""
 
 
 def linear_head(features: int, classes: int) -> OrderedDict[str, nn.Module]:
-    head = nn.Linear(features, classes)
+    head = Head(features, classes)
     for parameter in head.parameters():
         nn.init.zeros_(parameter)
     # Standardising the features lets one learning rate serve every backbone.
@@ -146,7 +143,7 @@ def load_model(path: str | Path, network: nn.Module | None = None) -> Classifier
     """Read a `model.safetensors`, or the one in a run folder. A model of your own needs an instance as `network`."""
     path = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
     remedy = "Pass the folder of a finished run, or its model.safetensors."
-    tensors, header = read_tensors(path, "model", remedy)
+    tensors, header, _ = read_tensors(path, "model", remedy)
     with reading(path, "model file", remedy), torch.random.fork_rng([]):  # building draws weights, only to drop them
         spec = ModelSpec(**header)
         if spec.architecture != CUSTOM_MODEL:

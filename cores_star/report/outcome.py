@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.report.finding import Finding
 from cores_star.settings.config import Config
@@ -18,14 +19,12 @@ _LEAST_GAIN = 0.05  # of the way from guessing to perfect
 class Outcome:
     config: Config
     data: TrainingData
-    clean: np.ndarray
-    scores: np.ndarray
-    alternatives: np.ndarray
-    """Each image's likeliest class other than its label."""
+    verdict: Verdict
     history: list[dict[str, Any]]
     score_meaning: str
     sieved: bool
-    evidence: float | None = None
+    in_sample: bool = True
+    """Whether the features were learnt from these labels."""
     estimated_accuracy: float | None = None
     agreement: float | None = None
     """Without held-out images: the balanced accuracy on the training images, against their given labels."""
@@ -35,7 +34,7 @@ class Outcome:
 
     @property
     def may_have_learnt_the_noise(self) -> bool:
-        return not (self.sieved or self.config.model.frozen)
+        return self.in_sample and not self.sieved
 
     @cached_property
     def remarks(self) -> dict[int, str]:
@@ -46,17 +45,13 @@ class Outcome:
                 merged[row] = f"{merged[row]}; {remark}" if row in merged else remark
         return merged
 
-    @cached_property
-    def suggested(self) -> np.ndarray:
-        return np.where(self.clean, self.data.labels, self.alternatives)
-
     @property
     def class_accuracy(self) -> dict[str, float]:
         return self.history[-1].get("class_accuracy", {})
 
     @property
     def cautions(self) -> list[str]:
-        found = []
+        found, evidence = [], self.verdict.evidence
         if "quality" in self.findings and (blank := self.findings["quality"].metrics["blank"]) > len(self.data) / 2:
             found.append(
                 f"{blank:,} of {len(self.data):,} images are blank as they were read. Look at them in the report; "
@@ -67,10 +62,10 @@ class Outcome:
                 "The model is no better than chance, so its flags mean nothing. Check that the labels belong to these "
                 "images; then try --preset pretrained, more epochs or a lower learning rate."
             )
-        elif self.evidence is not None and self.evidence < _POOR_EVIDENCE:
-            remedy = "Try --preset pretrained-large" if self.config.model.frozen else "Try --preset pretrained"
+        elif evidence is not None and evidence < _POOR_EVIDENCE:
+            remedy = "Try --preset pretrained" if self.in_sample else "Try --preset pretrained-large"
             found.append(
-                f"The evidence is poor: the model can hardly tell these classes apart ({self.evidence:.2f}, where 0 "
+                f"The evidence is poor: the model can hardly tell these classes apart ({evidence:.2f}, where 0 "
                 "is guessing and 1 is perfect). Many wrong labels may be missed, and a flag may be just a hard image. "
                 f"{remedy}, another --model.name, or more images."
             )
@@ -81,21 +76,9 @@ class Outcome:
         if held := self.data.held_out:
             accuracy, sizes = self.history[-1].get("balanced_accuracy"), np.bincount(held.labels)
         else:
-            accuracy, sizes = self.agreement, np.bincount(self.data.labels[self.labelled])
+            accuracy, sizes = self.agreement, np.bincount(self.data.labels[self.data.labelled])
         chance = 1 / max(int(np.count_nonzero(sizes)), 2)
         luck = 2 * chance * np.sqrt(chance * (1 - chance) * (1 / sizes[sizes > 0]).sum())
         bar = chance + np.clip(luck, _LEAST_GAIN * chance, (1 - chance) / 2)
-        return (accuracy is not None and accuracy <= bar) or (self.evidence is not None and self.evidence < _LEAST_GAIN)
-
-    @cached_property
-    def labelled(self) -> np.ndarray:
-        return self.data.labelled
-
-    @cached_property
-    def flagged(self) -> np.ndarray:
-        return self.labelled & ~self.clean
-
-    @cached_property
-    def ranking(self) -> np.ndarray:
-        """Rows from the most suspect to the least."""
-        return np.lexsort((~self.labelled, ~self.flagged, -self.scores))
+        evidence = self.verdict.evidence
+        return (accuracy is not None and accuracy <= bar) or (evidence is not None and evidence < _LEAST_GAIN)

@@ -12,7 +12,7 @@ from cores_star.data.sources.in_memory import from_memory
 from cores_star.models.classifier import Classifier, load_model
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import resolve_run
-from cores_star.settings.config import CUSTOM_MODEL
+from cores_star.settings.choices import CUSTOM_MODEL
 from cores_star.settings.flat import flatten
 
 
@@ -52,6 +52,6 @@ def train(
         raise CoresStarError("A custom model needs an instance as `network`.")
     out = None if out is None else Path(out)
     # A program often gives one dictionary of settings to several networks or methods.
-    config = resolve_run({"data.name": "arrays"}, chosen, None, out, resume, idle="warn")
+    config = resolve_run({"data.name": "arrays"}, chosen, None, out, resume, unused="warn")
     folder, metrics = run(config, out, resume, given=from_memory(images, labels, test, class_names), network=network)
     return Run(folder, metrics, load_model(folder, network))

@@ -8,22 +8,17 @@ import numpy as np
 import torch
 
 from cores_star.common.errors import CoresStarError
-from cores_star.data.dataset import UNLABELLED, check_limits
+from cores_star.common.verdict import UNLABELLED, Verdict
+from cores_star.data.dataset import check_limits
 from cores_star.data.sources.in_memory import numbered_labels
 from cores_star.methods.adaptive.examination import examine
 
 
-@dataclass(frozen=True)
-class LabelIssues:
-    """One entry per image, as in `label_issues.csv`. Classes are positions in `class_names`."""
+@dataclass(frozen=True, kw_only=True)
+class LabelIssues(Verdict):
+    """Its classes are positions in `class_names`."""
 
-    flagged: np.ndarray
-    scores: np.ndarray
-    """The probability that the label is wrong."""
-    suggested: np.ndarray
     class_names: list[str]
-    estimated_noise_rate: float
-    evidence: float
 
 
 def find_label_issues(
@@ -55,12 +50,4 @@ def find_label_issues(
         # The logarithm gives back the logits. The floor keeps a model's zeros from outweighing all else.
         values = np.log(values + 0.01 / values.shape[1])
     verdict = examine(values, torch.from_numpy(numbers), len(names))
-    clean, scores, found = verdict.clean.numpy(), verdict.scores.numpy(), verdict.details()
-    return LabelIssues(
-        flagged=~clean & (numbers != UNLABELLED),
-        scores=scores,
-        suggested=np.where(clean, numbers, found["alternatives"].numpy()),
-        class_names=names,
-        estimated_noise_rate=float(scores[numbers != UNLABELLED].mean()),
-        evidence=float(found["evidence"]),
-    )
+    return LabelIssues(**vars(verdict), class_names=names)

@@ -36,7 +36,7 @@ def write_outputs(
 
 
 def _metrics(outcome: Outcome) -> dict[str, Any]:
-    data = outcome.data
+    data, verdict = outcome.data, outcome.verdict
     stages: dict[str, dict[str, Any]] = {}
     for record in outcome.history:
         seconds = stages.get(record["stage"], {}).get("seconds", 0) + record["seconds"]
@@ -48,14 +48,14 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
         metrics[f"{data.held_out.name}_balanced_accuracy"] = outcome.history[-1].get("balanced_accuracy")
     if outcome.estimated_accuracy is not None:
         metrics["estimated_accuracy"] = outcome.estimated_accuracy
-    metrics["flagged_share"] = float(outcome.flagged[outcome.labelled].mean())
-    if outcome.evidence is not None:  # the scores are probabilities
-        metrics["estimated_noise_rate"] = float(outcome.scores[outcome.labelled].mean())
-        metrics["evidence"] = outcome.evidence
+    metrics["flagged_share"] = float(verdict.flagged[verdict.labelled].mean())
+    if verdict.evidence is not None:
+        metrics["estimated_noise_rate"] = verdict.estimated_noise_rate
+        metrics["evidence"] = verdict.evidence
     if data.true_labels is not None:
-        metrics["noise_rate"] = float((data.labels != data.true_labels)[outcome.labelled].mean())
-        metrics["detection"] = detection(data, outcome.clean, outcome.scores)
-    counts = zip(data.class_names, class_counts(data).tolist(), class_counts(data, outcome.clean).tolist(), strict=True)
+        metrics["noise_rate"] = float((data.labels != data.true_labels)[verdict.labelled].mean())
+        metrics["detection"] = detection(data, verdict)
+    counts = zip(data.class_names, class_counts(data).tolist(), class_counts(data, verdict.clean).tolist(), strict=True)
     classes = {name: {"images": n, "kept": kept} for name, n, kept in counts}
     for name, accuracy in outcome.class_accuracy.items():
         classes[name]["accuracy"] = accuracy
@@ -64,21 +64,22 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
 
 
 def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
-    data, flagged = outcome.data, outcome.flagged
+    data, verdict = outcome.data, outcome.verdict
+    flagged, suggested, alternatives = verdict.flagged, verdict.suggested, verdict.best_alternative
     names = [*data.class_names, ""]  # the unlabelled -1 reads the last entry
     home = data.folder.absolute().as_posix() if data.folder else ""
     rows = (
         (
             data.ids[row],
             names[data.labels[row]],
-            names[outcome.suggested[row]],
-            np.format_float_positional(outcome.scores[row], precision=7, fractional=False, trim="0"),
+            names[suggested[row]],
+            np.format_float_positional(verdict.scores[row], precision=7, fractional=False, trim="0"),
             "true" if flagged[row] else "false",
-            names[outcome.alternatives[row]],
+            names[alternatives[row]],
             "confirmed" if data.trusted[row] else "",
             home,
         )
-        for row in outcome.ranking
+        for row in verdict.ranking
     )
     header = ("id", "given_label", "suggested_label", "score", "flagged", "alternative_label", "review", "folder")
     write_csv(folder.label_issues, header, rows)
@@ -95,7 +96,9 @@ def _write_image_issues(folder: RunFolder, outcome: Outcome) -> None:
 
 
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
-    lines = {"Flagged as wrong": f"{counted(int(outcome.flagged.sum()), 'label')} ({metrics['flagged_share']:.1%})"}
+    lines = {
+        "Flagged as wrong": f"{counted(int(outcome.verdict.flagged.sum()), 'label')} ({metrics['flagged_share']:.1%})"
+    }
     if outcome.may_have_learnt_the_noise:
         lines["Flagged as wrong"] += "; a method without a sieve misses many, so use --method star to find them"
     if "estimated_noise_rate" in metrics:

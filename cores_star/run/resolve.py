@@ -7,11 +7,11 @@ from typing import Literal
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, look_up
 from cores_star.methods.registry import METHODS, RULES
-from cores_star.run.idle_flags import idle_flags, refuse_idle
+from cores_star.run.unused_flags import refuse_unused, unused_flags
 from cores_star.settings.config import Config, Preset
 from cores_star.settings.flat import Settings, build_config, check_settings, settings_of
 from cores_star.settings.plan import Plan
-from cores_star.settings.presets import fit_to_data, preset_settings
+from cores_star.settings.presets import fit_to_data, preset_settings, usual_preset
 from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
@@ -27,9 +27,9 @@ def resolve_run(
     out: Path | None,
     resume: bool,
     *,
-    idle: Literal["refuse", "warn", "allow"] = "refuse",
+    unused: Literal["refuse", "warn", "allow"] = "refuse",
 ) -> Config:
-    """`idle` says what becomes of flags that can have no effect."""
+    """`unused` says what becomes of flags that can have no effect."""
     if out is not None:
         RunFolder(out).check_free(resume)
     elif resume:
@@ -50,16 +50,16 @@ def resolve_run(
         inherited = {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
 
     chosen = recipe | inherited | stage_one | flags
-    config = _resolved(chosen, chosen.get("preset") or "fast", flags)  # finds mistakes before torch is imported
-    preset = chosen.get("preset") or _default_preset(config, chosen)
+    _resolved(chosen, chosen.get("preset") or "fast", flags)  # finds mistakes before torch is imported
+    preset = chosen.get("preset") or _default_preset(chosen)
     config = _resolved(chosen, preset, flags)
     if not config.model.frozen and (flags.get("model.fine_tune") or flags.get("model.embedding")):
         raise CoresStarError(
             "--model.fine_tune and --model.embedding are for a frozen backbone. Add --preset pretrained."
         )
-    if idle != "allow" and not resumed:
+    if unused != "allow" and not resumed:
         otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
-        refuse_idle(idle_flags(config, flags, otherwise), stage_one, strict=idle == "refuse")
+        refuse_unused(unused_flags(config, flags, otherwise), stage_one, strict=unused == "refuse")
     if config.model.frozen and config.model.fine_tune is None:
         from cores_star.engine.runtime import has_gpu
 
@@ -68,12 +68,11 @@ def resolve_run(
     return config
 
 
-def _default_preset(config: Config, chosen: Settings) -> Preset:
+def _default_preset(chosen: Settings) -> Preset:
     from cores_star.engine.runtime import has_gpu
     from cores_star.models.backbones import unavailable
 
-    # Whoever describes a network wants that one.
-    if config.data.name == "images" and not {"model.name", "model.width", "model.frozen"} & set(chosen):
+    if usual_preset(chosen) == "pretrained":
         backbone = preset_settings("pretrained", chosen)["model.name"]
         if not (reason := unavailable(backbone)):
             return "pretrained"

@@ -1,17 +1,16 @@
 """The request: every setting, with its help text and its valid range. The defaults are the `fast` preset's."""
 
-from dataclasses import InitVar, dataclass, field
-from itertools import takewhile
-from typing import Annotated, Any, Literal, Self
+from dataclasses import field
+from typing import Annotated, Literal
 
 from tyro.conf import Suppress
 
 from cores_star.common.errors import CoresStarError
+from cores_star.settings.choices import CUSTOM_MODEL, NETWORKS
+from cores_star.settings.section import Section, section
 
 Preset = Literal["paper", "full", "standard", "fast", "pretrained", "pretrained-large"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
-BUILT_IN_MODELS = ("fastnet", "resnet18", "resnet34")
-CUSTOM_MODEL = "custom"
 
 
 def _within(flag: str, value: float | None, low: float, high: float, *, below: bool = False) -> None:
@@ -19,27 +18,7 @@ def _within(flag: str, value: float | None, low: float, high: float, *, below: b
         raise CoresStarError(f"--{flag} must be in [{low}, {high}{')' if below else ']'}, not {value}.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Section:
-    """Remembers which fields were spelt out: those override a preset even where they equal a default."""
-
-    given: InitVar[Annotated[frozenset[str], Suppress]] = frozenset()
-
-    def __new__(cls, **values: Any) -> Self:
-        section = super().__new__(cls)
-        # dataclasses.replace passes its changes first, then `given` and the fields that it copies.
-        spelt = frozenset(takewhile("given".__ne__, values))
-        object.__setattr__(section, "given", spelt | values.get("given", frozenset()))
-        return section
-
-    def __post_init__(self, given: frozenset[str]) -> None:
-        self._check()
-
-    def _check(self) -> None:
-        pass
-
-
-@dataclass(frozen=True, kw_only=True)
+@section
 class DataConfig(Section):
     """Which images and labels to train on."""
 
@@ -107,7 +86,7 @@ class DataConfig(Section):
         return self.validation or self.holdout
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class NoiseConfig(Section):
     """Synthetic label noise, for experiments."""
 
@@ -120,7 +99,7 @@ class NoiseConfig(Section):
         _within("noise.rate", self.rate, 0, 1, below=True)
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class ModelConfig(Section):
     """The network."""
 
@@ -150,10 +129,17 @@ class ModelConfig(Section):
 
     @property
     def from_hub(self) -> bool:
-        return self.name not in (*BUILT_IN_MODELS, CUSTOM_MODEL)
+        return self.name not in (*NETWORKS, CUSTOM_MODEL)
+
+    @property
+    def kind(self) -> str:
+        """A name in MODEL_KINDS."""
+        if not self.from_hub:
+            return self.name
+        return "frozen" if self.frozen else "backbone"
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class AugmentConfig(Section):
     """The weak and strong views."""
 
@@ -177,7 +163,7 @@ class AugmentConfig(Section):
         _within("augment.cached_images", self.cached_images, 1, 10**9)
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class OptimiserConfig(Section):
     """A stage's optimiser and schedule."""
 
@@ -204,7 +190,7 @@ class OptimiserConfig(Section):
         _within(f"{stage}.optimiser.clip", self.clip, 1e-6, 1e6)
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class SieveConfig(Section):
     """Stage one. Its batch size and optimiser also serve the baselines."""
 
@@ -242,7 +228,7 @@ class SieveConfig(Section):
         self.optimiser.check("sieve")
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class ConsistencyConfig(Section):
     """Stage two."""
 
@@ -257,7 +243,7 @@ class ConsistencyConfig(Section):
     strong_clean: bool = False
     """Give the clean batch the strong view instead of the weak one."""
     reviews: int = 3
-    """How often the adaptive rule judges every label again, unless the features are frozen."""
+    """How often the adaptive rule re-scores every label, unless the features are frozen."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
     def _check(self) -> None:
@@ -268,7 +254,7 @@ class ConsistencyConfig(Section):
         self.optimiser.check("consistency")
 
 
-@dataclass(frozen=True, kw_only=True)
+@section
 class Config(Section):
     """All that decides a run's result."""
 

@@ -27,13 +27,12 @@ def settings_of(config: Config) -> Settings:
 
 
 def given_settings(section: Any, prefix: str = "") -> Settings:
-    """Those that were spelt out when a `Config` and its sections were made."""
+    """The overrides of a `Config` and its sections."""
     given: Settings = {}
-    for name, value in vars(section).items():
-        if dataclasses.is_dataclass(value):
-            given |= given_settings(value, f"{prefix}{name}.")
-        elif name in section.given:
-            given[prefix + name] = value
+    for name, value in section.overrides.items():
+        given |= (
+            given_settings(value, f"{prefix}{name}.") if dataclasses.is_dataclass(value) else {prefix + name: value}
+        )
     return given
 
 

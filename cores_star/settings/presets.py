@@ -2,7 +2,8 @@
 
 import math
 
-from cores_star.settings.config import CUSTOM_MODEL, Config, ModelConfig, Preset
+from cores_star.settings.choices import CUSTOM_MODEL
+from cores_star.settings.config import Config, ModelConfig, Preset
 from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
 from cores_star.settings.plan import Plan
 
@@ -82,6 +83,12 @@ PHOTO_SIDE = 224
 _BATCH_SIZE = 256
 _LEARNING_RATES = {"muon": 0.2, "sgd": 0.1, "adamw": 3e-3}  # at that batch size
 _FEWEST_STEPS_PER_EPOCH = 20
+
+
+def usual_preset(chosen: Settings) -> Preset:
+    """The default on a CPU, if its backbone can be had. Whoever describes a network wants that one."""
+    own_images = chosen.get("data.name", Config().data.name) == "images"
+    return "pretrained" if own_images and not {"model.name", "model.width", "model.frozen"} & set(chosen) else "fast"
 
 
 def preset_settings(preset: Preset, chosen: Settings) -> Settings:

@@ -11,6 +11,7 @@ from cores_star.common.errors import CoresStarError, check_format_version, readi
 from cores_star.common.files import write_bytes
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings, check_settings, flatten
+from cores_star.store.migrations import settings_from_version_1
 
 FORMAT_VERSION = 2
 _MOST_BYTES = 2**20
@@ -41,18 +42,8 @@ def read_config(path: Path) -> tuple[Settings, str | None]:
         )
 
 
-def _from_version_1(settings: Settings) -> Settings:
-    """Adds the settings that version 1 lacks, with the values that say what it did."""
-    added: Settings = {"data.class_level": 1, "data.part_column": "", "data.pixel_range": "per-image"}
-    added |= {"data.fit": "stretch", "model.embedding": "fp32", "model.fine_tune": False}
-    # A table could name any file, but a folder was searched for these alone.
-    if not str(settings.get("data.root")).lower().endswith((".csv", ".tsv", ".txt", ".xlsx", ".xlsm")):
-        added["data.include"] = "*.jpg,*.jpeg,*.jpe,*.jfif,*.png,*.webp,*.bmp,*.tif,*.tiff,*.gif,*.avif,*.heic"
-    return added | settings
-
-
 def checked_settings(source: Path, nested: dict[str, Any], format_version: int) -> Settings:
-    settings = _from_version_1(flatten(nested)) if format_version == 1 else flatten(nested)
+    settings = settings_from_version_1(flatten(nested)) if format_version == 1 else flatten(nested)
     try:
         check_settings(settings)
     except CoresStarError as error:

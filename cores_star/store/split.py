@@ -1,7 +1,7 @@
 """The sieve's verdict on every training image, and its file `split.npz`."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +9,35 @@ import numpy as np
 
 from cores_star.common.errors import CoresStarError, check_format_version, reading
 from cores_star.common.files import atomic_write
+from cores_star.common.verdict import Verdict
 from cores_star.store.arrays import read_npy, read_npz
 from cores_star.store.config_file import checked_settings
+from cores_star.store.migrations import verdict_from_version_2
 
-FORMAT_VERSION = 2
-_DETAILS = {"alternatives": "i", "chances": "f", "evidence": "f"}
+FORMAT_VERSION = 3
+# Each array's kinds of number, and its axes. The first of any counts the images.
+_REQUIRED = {"ids": ("iU", 1), "labels": ("i", 1), "clean": ("b", 1), "scores": ("f", 1)}
+_OPTIONAL = {"alternatives": ("i", 2), "probabilities": ("f", 2), "evidence": ("f", 0)}
 _REMEDY = "Pass the split.npz of a run, or the authors' *_noise_pred.npy."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Split:
-    """One entry per training image. An unlabelled image has label -1 and is not clean."""
+class Split(Verdict):
+    """Stage one's verdict, with the data and the settings that it came from."""
 
     ids: np.ndarray
-    labels: np.ndarray
-    clean: np.ndarray
-    scores: np.ndarray
-    """Higher is more suspect."""
     class_names: list[str]
     fingerprint: str
     settings: dict[str, Any]
-    """Those of the run that made it, by flag name."""
-    details: dict[str, np.ndarray] = field(default_factory=dict)
-    """The adaptive rule's `alternatives`, their `chances` and its `evidence`. Version 1 has none."""
+    """By flag name."""
+
+    @property
+    def details(self) -> dict[str, np.ndarray]:
+        """The adaptive rule's findings, under the names that programs written for version 2 read."""
+        if self.probabilities is None:
+            return {}
+        chances = self.probabilities[:, 0]
+        return {"alternatives": self.best_alternative, "chances": chances, "evidence": np.asarray(self.evidence)}
 
 
 def save_split(path: Path, split: Split) -> None:
@@ -40,13 +46,10 @@ def save_split(path: Path, split: Split) -> None:
             file,
             format_version=FORMAT_VERSION,
             ids=split.ids,
-            labels=split.labels,
-            clean=split.clean,
-            scores=split.scores,
             class_names=np.array(split.class_names),
             fingerprint=split.fingerprint,
             settings=json.dumps(split.settings),
-            **split.details,  # type: ignore[arg-type]
+            **split.arrays(),  # type: ignore[arg-type]
         )
 
 
@@ -61,25 +64,26 @@ def load_split(path: str | Path) -> Split:
         stored = read_npz(path)
         if "format_version" not in stored:
             raise ValueError("it has no format_version")
-        check_format_version(path, stored["format_version"].item(), FORMAT_VERSION)
-        count = len(stored["ids"])
-        for name, kinds in (("ids", "iU"), ("labels", "i"), ("clean", "b"), ("scores", "f")):
-            if stored[name].shape != (count,) or stored[name].dtype.kind not in kinds:
-                raise ValueError(f"{name} has the wrong length or type")
-        details = {name: stored[name] for name in _DETAILS if name in stored}
-        for name, values in details.items():
-            if (values.dtype.kind, values.shape) != (_DETAILS[name], () if name == "evidence" else (count,)):
-                raise ValueError(f"{name} has the wrong length or type")
-        return Split(
-            details=details,
+        version = stored["format_version"].item()
+        check_format_version(path, version, FORMAT_VERSION)
+        if version == 2:
+            stored = verdict_from_version_2(stored)
+        _check_arrays(stored)
+        return Split.from_arrays(
+            stored,
             ids=stored["ids"],
-            labels=stored["labels"],
-            clean=stored["clean"],
-            scores=stored["scores"],
             class_names=[str(name) for name in stored["class_names"]],
             fingerprint=str(stored["fingerprint"]),
-            settings=checked_settings(path, json.loads(str(stored["settings"])), stored["format_version"].item()),
+            settings=checked_settings(path, json.loads(str(stored["settings"])), version),
         )
+
+
+def _check_arrays(stored: dict[str, np.ndarray]) -> None:
+    present = _REQUIRED | {name: form for name, form in _OPTIONAL.items() if name in stored}
+    for name, (kinds, axes) in present.items():
+        values = stored[name]
+        if values.dtype.kind not in kinds or values.ndim != axes or (axes and len(values) != len(stored["ids"])):
+            raise ValueError(f"{name} has the wrong length or type")
 
 
 def is_authors_split(path: Path) -> bool:

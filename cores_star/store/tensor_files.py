@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import safe_open
@@ -14,7 +14,13 @@ from torch import Tensor
 from cores_star.common.errors import check_format_version, reading
 from cores_star.common.files import write_bytes
 
-FORMAT_VERSIONS = {"model": 2, "checkpoint": 2, "stage-one weights": 1}
+FORMAT_VERSIONS = {"model": 2, "checkpoint": 3, "stage-one weights": 1}
+
+
+class TensorFile(NamedTuple):
+    tensors: dict[str, Tensor]
+    header: dict[str, Any]
+    version: int
 
 
 def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
@@ -35,17 +41,18 @@ def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], header: 
     write_bytes(path, save(copies, metadata | {"sha256": digest(copies, text)}))
 
 
-def read_tensors(path: Path, kind: str, remedy: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Path, kind: str, remedy: str) -> TensorFile:
     with reading(path, f"{kind} file", remedy), safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
         if metadata.get("kind") != kind:
             raise ValueError("cores-star did not write it as one")
-        check_format_version(path, int(metadata["format_version"]), FORMAT_VERSIONS[kind])
+        version = int(metadata["format_version"])
+        check_format_version(path, version, FORMAT_VERSIONS[kind])
         names = file.keys()
         tensors = {name: file.get_tensor(name).clone() for name in names}
         if digest(tensors, metadata["header"]) != metadata["sha256"]:
             raise ValueError("its checksum does not match")
-        return tensors, json.loads(metadata["header"])
+        return TensorFile(tensors, json.loads(metadata["header"]), version)
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -7,13 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cores_star.common.console import progress
-from cores_star.data.dataset import UNLABELLED
+from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.batching import rank_within
 from cores_star.methods.adaptive.lookalikes import allow_for_lookalikes, lookalike_share
 from cores_star.methods.adaptive.noise_model import NoiseModel, posterior
 from cores_star.methods.adaptive.opinions import Opinions
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
-from cores_star.methods.base import Session, Verdict
+from cores_star.methods.base import Session
 from cores_star.store.stacks import Stack
 
 THRESHOLD = 0.5
@@ -58,12 +58,12 @@ def examine(
     scores, chances = spared, chances * spared / scores
     guessing = float(found.mean(0).max())
     return Verdict.from_scores(
-        scores,
-        labels,
+        labels.numpy(),
+        scores.numpy(),
         THRESHOLD,
-        alternatives=alternatives,
-        chances=chances,
-        evidence=torch.tensor(max(confidence - guessing, 0) / max(1 - guessing, 1e-6)),
+        alternatives=alternatives[:, None].numpy(),
+        probabilities=chances[:, None].numpy(),
+        evidence=float(torch.tensor(max(confidence - guessing, 0) / max(1 - guessing, 1e-6))),
     )
 
 
@@ -73,9 +73,9 @@ def _unsaturated(log_odds: Tensor) -> Tensor:
 
 
 def examine_session(session: Session, tuning: Tuning) -> Verdict:
-    features, weak = session.features(), not session.plan.model.frozen
+    features, weak = session.inputs.features(), session.inputs.in_sample
     verdict = session.runtime.on_main(lambda: examine(features, session.labels, session.classes, tuning, weak=weak))
-    return session.trusting(verdict)
+    return verdict.trusting(session.data.trusted)
 
 
 def _members(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -131,4 +131,4 @@ def _distrustful_start(opinions: Opinions, given: Tensor, tuning: Tuning) -> Ten
 def wrong_label_probability(logits: Tensor, labels: Tensor) -> Tensor:
     """The adaptive rule in one call, for logits or features of the whole training set. It flags above 0.5."""
     classes = max(int(labels.max()) + 1, 2)
-    return examine(logits.detach().cpu(), labels.cpu(), classes).scores.to(logits.device)
+    return torch.from_numpy(examine(logits.detach().cpu(), labels.cpu(), classes).scores).to(logits.device)

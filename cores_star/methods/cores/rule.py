@@ -1,6 +1,7 @@
 """The paper's rule, and its settings outside the `paper` preset."""
 
-from cores_star.methods.base import Rule, Session, Verdict
+from cores_star.common.verdict import Verdict
+from cores_star.methods.base import Rule, Session
 from cores_star.methods.cores.sieve import sieve_scores
 from cores_star.methods.cores.stage_one import Sieve
 from cores_star.methods.cores.stage_two import Consistency
@@ -10,7 +11,7 @@ from cores_star.settings.flat import Settings
 
 def _judge(session: Session) -> Verdict:
     scores = session.per_image(lambda logits, labels: sieve_scores(logits, labels.clamp(min=0)))
-    return Verdict.from_scores(scores, session.labels, 0.0)
+    return Verdict.from_scores(session.data.labels, scores.numpy(), 0.0)
 
 
 def _defaults(config: Config, classes: int) -> Settings:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cores_star.data.dataset import UNLABELLED
+from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.engine.schedules import milestone
 from cores_star.engine.tally import Tally
-from cores_star.methods.base import LabelledObjective, Session, Verdict
+from cores_star.methods.base import LabelledObjective, Session, restored_verdict, verdict_state
 from cores_star.methods.cores.losses import cores_loss, cross_entropy, entropy_regulariser
 from cores_star.methods.cores.sieve import label_prior, sieve_keep, sieve_scores
 from cores_star.settings.plan import SievePlan
@@ -33,27 +34,21 @@ class SieveEpoch(Epoch):
 
 
 class Sieve(LabelledObjective[SieveEpoch]):
-    """Another rule overrides `visit`, `epoch_scores` and `verdict`."""
+    """Another rule overrides `threshold`, `visit` and `epoch_verdict`."""
 
     name = "sieve"
+    threshold = 0.0
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.epochs = self.plan.sieve.epochs
         self.split_epoch = milestone(self.plan.sieve.split_at, self.epochs)
         self.first_sieving_epoch = milestone(self.plan.sieve.start, self.epochs)
-        self.scores = torch.zeros(len(self.labels))
+        self.verdict = Verdict.from_scores(session.data.labels, np.zeros(len(self.labels), np.float32), self.threshold)
         self.kept = (session.labels != UNLABELLED).float()
-        self._trusted = (self.scores if session.trusted is None else session.trusted).to(
-            self.device, torch.float32, copy=True
-        )
-        self._visit_kept, self._visit_scores = (
-            Tally(session.runtime, self.labels.shape, self.device) for _ in range(2)
-        )
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.session.trusting(Verdict.from_scores(self.scores, self.session.labels, 0.0))
+        self._trusted = torch.tensor(session.data.trusted, dtype=torch.float32, device=self.device)
+        self._visit_kept = Tally(session.runtime, self.labels.shape, self.device)
+        self._visit_scores = Tally(session.runtime, self.labels.shape, self.device)
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> SieveEpoch:
         beta = beta_at(number, self.plan.sieve)
@@ -84,19 +79,27 @@ class Sieve(LabelledObjective[SieveEpoch]):
         keep = keep * real if epoch.sieving else real.float()
         self._visit_kept.add(index, keep)
         if self.plan.sieve.regulariser == "confidence":
-            losses = cores_loss(logits, labels, epoch.prior, epoch.beta, keep, per_sample=True)
+            losses = cores_loss(logits, labels, epoch.prior, epoch.beta, keep, per_sample=True)  # CE + CR
         else:
-            losses = (entropy_regulariser(logits, epoch.beta) + cross_entropy(logits, labels)) * keep
-        total, fit = (losses * shares).sum(), (cross_entropy(logits.detach(), labels) * keep * shares).sum()
-        return Loss(total, {"loss_cross_entropy": fit, "loss_regulariser": total - fit}, (shares * keep).sum())
+            losses = (entropy_regulariser(logits, epoch.beta) + cross_entropy(logits, labels)) * keep  # CE + beta H(p)
+        total = (losses * shares).sum()
+        fit = (cross_entropy(logits.detach(), labels) * keep * shares).sum()
+        kept_share = (shares * keep).sum()  # the loss is a mean over the kept samples
+        return Loss(total, {"loss_cross_entropy": fit, "loss_regulariser": total - fit}, kept_share)
 
-    def epoch_scores(self, epoch: SieveEpoch) -> Tensor:
-        return self._visit_scores.collect()
+    def epoch_verdict(self, epoch: SieveEpoch) -> Verdict:
+        scores = self._visit_scores.collect().cpu().numpy()
+        return Verdict.from_scores(self.session.data.labels, scores, self.threshold)
 
     def end_epoch(self, network: nn.Module, epoch: SieveEpoch) -> dict[str, float]:
         self.kept = self._visit_kept.collect().cpu()
-        self.scores = self.epoch_scores(epoch).cpu()
+        self.verdict = self.epoch_verdict(epoch).trusting(self.session.data.trusted)
         return {"beta": epoch.beta, "kept_share": float(self.kept.sum()) / len(self.labelled)}
 
     def state(self) -> dict[str, Tensor]:
-        return {"scores": self.scores, "kept": self.kept}
+        return verdict_state(self.verdict) | {"kept": self.kept}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.kept = state["kept"]
+        clean = (state["scores"] <= self.threshold) & (self.session.labels != UNLABELLED)  # not stored before version 3
+        self.verdict = restored_verdict({"clean": clean} | state, self.session)

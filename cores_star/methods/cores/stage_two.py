@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cores_star.common.verdict import Verdict
 from cores_star.engine.batching import cut, cycled, stratified
 from cores_star.engine.objective import Batch, Epoch, Loss, Rows
-from cores_star.methods.base import LabelledObjective, Session, Verdict
-from cores_star.methods.cores.losses import consistency_loss, cross_entropy
+from cores_star.methods.base import LabelledObjective, Session, restored_verdict, verdict_state
+from cores_star.methods.cores.losses import cross_entropy, divergence
 
 
 def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
@@ -29,6 +30,8 @@ class ConsistencyEpoch(Epoch):
 
 
 class Consistency(LabelledObjective[ConsistencyEpoch]):
+    """Another rule overrides `forward`, `log_targets` and `clean_losses`."""
+
     name = "consistency"
 
     def __init__(self, session: Session, verdict: Verdict, weight: float | None) -> None:
@@ -38,7 +41,8 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         self.verdict, self.weight = verdict, weight
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
-        clean, corrupted = self.verdict.clean.nonzero()[:, 0], (~self.verdict.clean).nonzero()[:, 0]
+        is_clean = torch.from_numpy(self.verdict.clean)
+        clean, corrupted = is_clean.nonzero()[:, 0], (~is_clean).nonzero()[:, 0]
         share, size = len(corrupted) / len(self.labels), self.plan.consistency.batch_size
         weight = consistency_weight(share) if self.weight is None else self.weight
         parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
@@ -48,26 +52,38 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         batches = list(zip(*parts, strict=True))
         return ConsistencyEpoch(number=number, batches=batches, weight=weight)
 
-    def forward(
-        self, network: nn.Module, clean: Tensor, corrupted: Rows, epoch: ConsistencyEpoch
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, network: nn.Module, clean: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor, Tensor]:
         """Logits of the clean batch, the weak views and the strong views, from one pass."""
         inputs = [clean, self.views.weak(corrupted), self.views.strong(corrupted)]
         return network(torch.cat(inputs)).split([len(part) for part in inputs])
 
+    def log_targets(self, weak_logits: Tensor, index: Tensor, epoch: ConsistencyEpoch) -> Tensor:
+        """What the strong views are drawn to: `log p(weak view)`."""
+        return weak_logits.log_softmax(1)
+
+    def clean_losses(self, logits: Tensor, index: Tensor, epoch: ConsistencyEpoch) -> Tensor:
+        """`-log p_y`."""
+        return cross_entropy(logits, self.labels[index])
+
     def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
-        index, shares = self.on_device(batch[0])
-        inputs = (self.views.strong if self.plan.consistency.strong_clean else self.views.weak)(batch[0])
-        if len(batch) == 1:
+        clean, corrupted = batch[0], batch[1] if len(batch) > 1 else None
+        index, shares = self.on_device(clean)
+        inputs = self.views.strong(clean) if self.plan.consistency.strong_clean else self.views.weak(clean)
+        if corrupted is None:
             logits, consistency = network(inputs), shares.new_zeros(())
         else:
-            logits, weak, strong = self.forward(network, inputs, batch[1], epoch)
-            consistency = (consistency_loss(weak, strong) * self.on_device(batch[1])[1]).sum()
-        fit = (cross_entropy(logits, self.labels[index]) * shares).sum()
+            logits, weak, strong = self.forward(network, inputs, corrupted)
+            corrupted_index, corrupted_shares = self.on_device(corrupted)
+            targets = self.log_targets(weak.detach().float(), corrupted_index, epoch)
+            consistency = (divergence(targets, strong) * corrupted_shares).sum()  # KL(target || p(strong view))
+        fit = (self.clean_losses(logits, index, epoch) * shares).sum()
         return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         return {"weight": epoch.weight, "kept_share": int(self.verdict.clean.sum()) / len(self.labelled)}
 
     def state(self) -> dict[str, Tensor]:
-        return {"clean": self.verdict.clean, "scores": self.verdict.scores}
+        return verdict_state(self.verdict)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.verdict = restored_verdict(state, self.session)

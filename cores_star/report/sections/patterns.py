@@ -23,9 +23,18 @@ _HTML = """<section id="patterns">
 
 
 def render(outcome: Outcome) -> str:
-    labels = outcome.data.labels
-    images, flagged = Counter(labels[outcome.labelled].tolist()), Counter(labels[outcome.flagged].tolist())
-    pairs = Counter(zip(labels[outcome.flagged].tolist(), outcome.suggested[outcome.flagged].tolist(), strict=True))
+    labels, verdict = outcome.data.labels, outcome.verdict
+    images, flagged = (
+        Counter(labels[verdict.labelled].tolist()),
+        Counter(labels[verdict.flagged].tolist()),
+    )
+    pairs = Counter(
+        zip(
+            labels[verdict.flagged].tolist(),
+            verdict.suggested[verdict.flagged].tolist(),
+            strict=True,
+        )
+    )
     by_share = dict(sorted(images.items(), key=lambda item: -flagged[item[0]] / item[1]))
     return fill(
         _HTML,

@@ -20,7 +20,7 @@ _MOST_ROWS, _MOST_REMARKED = 250_000, 20_000
 
 
 def render(outcome: Outcome) -> str:
-    ranking = outcome.ranking
+    ranking = outcome.verdict.ranking
     remarked = np.isin(ranking, list(outcome.remarks))
     order = ranking[(np.arange(len(ranking)) < _MOST_ROWS) | (remarked & (remarked.cumsum() <= _MOST_REMARKED))]
     # Compressed, so that long paths leave room for pictures.
@@ -50,9 +50,9 @@ def _rows(outcome: Outcome, order: np.ndarray) -> dict[str, Any]:
         "rows": order.tolist(),
         "ids": [str(image) for image in data.ids[order]],
         "given": data.labels[order].tolist(),
-        "suggested": outcome.alternatives[order].tolist(),
-        "scores": outcome.scores[order].astype(float).round(3).tolist(),
-        "flagged": outcome.flagged[order].astype(int).tolist(),
+        "suggested": outcome.verdict.best_alternative[order].tolist(),
+        "scores": outcome.verdict.scores[order].astype(float).round(3).tolist(),
+        "flagged": outcome.verdict.flagged[order].astype(int).tolist(),
         "remarks": {row: outcome.remarks[row] for row in order.tolist() if row in outcome.remarks},
         "outliers": list(outliers.remarks) if outliers else [],
         "earlier": [(image, made.label, made.kind, made.previous) for image, made in data.decisions.items()],

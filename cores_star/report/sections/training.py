@@ -44,8 +44,8 @@ def render(outcome: Outcome) -> str:
 
 def _histogram(outcome: Outcome) -> str:
     figure, axes = _axes("Scores", "score (higher is more suspect)")
-    groups = [outcome.scores[outcome.clean], outcome.scores[outcome.flagged]]
-    bins = np.histogram_bin_edges(outcome.scores.astype(float), 30).tolist()
+    groups = [outcome.verdict.scores[outcome.verdict.clean], outcome.verdict.scores[outcome.verdict.flagged]]
+    bins = np.histogram_bin_edges(outcome.verdict.scores.astype(float), 30).tolist()
     axes.hist(groups, bins, stacked=True, color=[KEPT_COLOUR, FLAGGED_COLOUR], label=["kept", "flagged"])
     axes.legend(frameon=False)
     return _encoded(figure)

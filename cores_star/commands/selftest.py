@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,10 +25,12 @@ from augment import DRAWS_PER_IMAGE, Strong, Weak
 from cores_star.common.console import say
 from cores_star.common.errors import brief
 from cores_star.common.stopping import Stopped, request_stop, stopping_on_signals
+from cores_star.common.verdict import Verdict
+from cores_star.data.sources.digits import load_digits
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.runtime import Runtime, open_runtime
 from cores_star.engine.step import train_step
-from cores_star.methods.base import Session, Verdict
+from cores_star.methods.base import Session
 from cores_star.methods.registry import METHODS, register_method
 from cores_star.methods.two_stages import star
 from cores_star.models.classifier import load_model
@@ -41,6 +44,7 @@ _SHORT = {"preset": "fast", "model.width": 16, "sieve.epochs": 3, "consistency.e
 _TINY = {"sieve.epochs": 1, "consistency.epochs": 1, "data.limit": 120}
 _LEAST_ACCURACY, _LEAST_F1 = 0.7, 0.7
 _STOP_AT_PASS, _TIMED_STEPS = 90, 10
+_ROUNDING = 0.02  # a barely trained model has near ties, which another batch size may break another way
 
 Result = tuple[bool | None, str]
 """Whether the check passed, or None if it does not apply; and what was measured."""
@@ -174,8 +178,28 @@ def _resume(bench: _Bench) -> Result:
 
 
 def _resnet(bench: _Bench) -> Result:
-    metrics = bench.train("full", _TINY | {"preset": "full", "data.limit": 48})
-    return True, f"the full preset ran both stages, to a loss of {metrics['stages']['consistency']['loss']:.2f}"
+    return _learns(bench, "full", _TINY | {"preset": "full", "data.limit": 48})
+
+
+def _learns(bench: _Bench, name: str, flags: Settings) -> Result:
+    """Whether training reaches the model's first layer, and the saved model is the one that was scored."""
+    moved = []
+
+    def method(session: Session) -> Verdict:
+        first = next(session.inputs.classifier.parameters())
+        before = first.detach().clone()
+        verdict = star(session)
+        moved.append(not torch.equal(first, before))
+        return verdict
+
+    logged = bench.train(name, flags, method)["test_accuracy"]
+    test, device = load_digits().held_out, bench.runtime.device
+    assert test is not None
+    with torch.no_grad():
+        logits = load_model(bench.folder / name).to(device)(torch.from_numpy(test.images[:]).to(device))
+    saved = float((logits.argmax(1).cpu().numpy() == test.labels).mean())
+    measured = f"the first layer {'learnt' if all(moved) else 'did not move'}; saved {saved:.1%}, logged {logged:.1%}"
+    return all(moved) and abs(saved - logged) <= _ROUNDING, measured
 
 
 def _backbone(bench: _Bench) -> Result:
@@ -186,35 +210,41 @@ def _backbone(bench: _Bench) -> Result:
     home = bench.folder / "untrained"
     bench.runtime.on_main(lambda: timm.models.save_for_hf(timm.create_model("test_vit"), home, safe_serialization=True))
     flags = {"preset": "pretrained", "model.name": str(home), "model.input_size": 32, "model.fine_tune": True}
-    metrics = bench.train("backbone", _TINY | flags)
-    return True, f"embedded, then fine-tuned to a loss of {metrics['stages']['consistency']['loss']:.2f}"
+    return _learns(bench, "backbone", _TINY | flags)
 
 
 def _step(bench: _Bench) -> Result:
-    found: list[str] = []
+    """It fails if a step waits for a CUDA device. Elsewhere it only measures."""
+    found: list[tuple[float, int | None]] = []
 
     def method(session: Session) -> Verdict:
-        halves = Verdict(torch.arange(len(session.labels)) % 2 == 0, torch.zeros(len(session.labels)))
+        halves = Verdict.from_scores(session.data.labels, np.arange(len(session.labels), dtype=np.float32) % 2, 0.0)
         objectives = session.rule.stage_one(session), session.rule.stage_two(session, halves, None)
         found.extend(_timed(session, objective) for objective in objectives)
         return star(session)
 
     sizes = {"sieve.batch_size": 256, "consistency.batch_size": 192, "data.limit": 512, "mixed_precision": "no"}
     bench.train("step", _TINY | {"preset": "fast"} | sizes, method)
-    return True, "stage one {}; stage two {}".format(*found)
+    rates, waits = zip(*found, strict=True)
+    measured = "{:,.0f} images a second in stage one, {:,.0f} in stage two".format(*rates)
+    if None in waits:
+        return None, f"only CUDA reports its waits; {measured}"
+    return not any(waits), measured + "; {} and {} host synchronisations a step".format(*waits)
 
 
-def _timed(session: Session, objective: Any) -> str:
+def _timed(session: Session, objective: Any) -> tuple[float, int | None]:
+    """Images a second, and how often a step waits for the device."""
     runtime, network = session.runtime, copy.deepcopy(session.network).train()
-    network, optimiser = runtime.accelerator.prepare(network, build_optimiser(network, objective.optimiser))
+    optimiser = build_optimiser(session.inputs.parameter_groups(network), objective.optimiser)
+    network, optimiser = runtime.accelerator.prepare(network, optimiser)
     epoch = objective.begin_epoch(0, torch.Generator().manual_seed(0))
     step = partial(train_step, network, optimiser, partial(objective.loss, epoch=epoch), epoch.batches[0], runtime)
     float(step()["loss"])
     started = time.perf_counter()
     float([step() for _ in range(_TIMED_STEPS)][-1]["loss"])
     rate = _TIMED_STEPS * sum(rows.total for rows in epoch.batches[0]) / (time.perf_counter() - started)
-    if runtime.device.type != "cuda":  # only CUDA reports its waits
-        return f"{rate:,.0f} images a second"
+    if runtime.device.type != "cuda":
+        return rate, None
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
@@ -222,4 +252,4 @@ def _timed(session: Session, objective: Any) -> str:
         finally:
             torch.cuda.set_sync_debug_mode("default")
     waits = sum("called a synchronizing" in str(warning.message) for warning in caught)
-    return f"{rate:,.0f} images a second, {waits} host synchronisations a step"
+    return rate, waits

@@ -50,9 +50,10 @@ def inspect(path: Path, settings: DataConfig) -> None:
     images = len(listing.ids) + len(listing.held_out.ids if listing.held_out else ())
     lines += [
         f"Of a sample of {len(sample)}, {unreadable} cannot be read.",
-        f"A first run with the default backbone: about {duration(each * images)} "
-        f"to decode, {duration(_SECONDS_TO_EMBED * images / default_threads())} to embed on this CPU, and "
-        f"{images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.",
+        f"A first run with the default backbone needs {images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.",
+        f"Decoding takes about {duration(each * images)}, going by that sample.",
+        f"Embedding takes about {duration(_SECONDS_TO_EMBED * images / default_threads())}, if a core needs the usual "
+        f"{_SECONDS_TO_EMBED} s an image. That was not measured here.",
     ]
     say("\n".join(lines))
     for caution in cautions(listing):

@@ -8,18 +8,18 @@ import numpy as np
 from cores_star.audit.class_means import typicality
 from cores_star.audit.copies import find_copies
 from cores_star.audit.neighbours import nearest
+from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.store.stacks import Stack, joined
 
 
 @dataclass(frozen=True, kw_only=True)
-class Material:
+class AuditInputs:
     data: TrainingData
+    verdict: Verdict
     features: Stack
-    pretrained: bool
-    """Whether the features have seen more of the world than this set."""
-    clean: np.ndarray
-    scores: np.ndarray
+    in_sample: bool
+    """Whether the features have seen nothing of the world but this set."""
     held_out_features: Stack | None = None
     held_out_predictions: np.ndarray | None = None
 
@@ -38,7 +38,7 @@ class Material:
     @cached_property
     def typicality(self) -> tuple[np.ndarray, np.ndarray]:
         """Each training image's likeness to its own class, and to the class that it is most like."""
-        return typicality(self.features, self.data.labels, self.clean, self.data.classes)
+        return typicality(self.features, self.data.labels, self.verdict.clean, self.data.classes)
 
 
 def members(groups: np.ndarray) -> dict[int, list[int]]:

@@ -16,7 +16,7 @@ from cores_star.data.decisions import without_dropped
 from cores_star.data.listing import Listing
 from cores_star.data.sources.registry import list_source
 from cores_star.models.classifier import load_model
-from cores_star.run.predict import probabilities_of
+from cores_star.serving.predict import probabilities_of
 from cores_star.settings.config import DataConfig
 from cores_star.store.cells import write_csv
 

@@ -15,7 +15,7 @@ from cores_star.common.errors import CoresStarError, brief
 from cores_star.common.files import write_bytes
 from cores_star.models.classifier import Classifier, load_model
 from cores_star.models.onnx_graph import graph_of, open_session
-from cores_star.run.model_card import model_card
+from cores_star.serving.model_card import model_card
 
 FORMAT_VERSION = 1
 _TOLERANCE = 1e-3

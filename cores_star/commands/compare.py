@@ -31,10 +31,10 @@ def compare(
             settings = flags | {"method": method, "seed": seed}
             if METHODS[method].stages == 1:  # stage one alone gets the epochs of both
                 settings["sieve.epochs"] = _epochs_of_both(
-                    resolve_run(recipe, settings, config_file, None, False, idle="allow")
+                    resolve_run(recipe, settings, config_file, None, False, unused="allow")
                 )
             say(f"\n{method}, seed {seed}")
-            config = resolve_run(recipe, settings, config_file, folder, True, idle="allow")
+            config = resolve_run(recipe, settings, config_file, folder, True, unused="allow")
             results[method].append(run(config, folder, resume=True)[1])
     table = _table(results, seeds)
     with open_runtime(config) as runtime:

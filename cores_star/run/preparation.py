@@ -1,0 +1,152 @@
+"""All that comes before training: the data, the run's folder, the model and the log."""
+
+import copy
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from cores_star.common.console import say
+from cores_star.common.errors import CoresStarError
+from cores_star.data.dataset import TrainingData
+from cores_star.data.loading import load_data
+from cores_star.engine.board import Board
+from cores_star.engine.checkpoints import Checkpoints
+from cores_star.engine.inputs import build_inputs
+from cores_star.engine.loop import Trainer
+from cores_star.engine.runtime import Runtime, choose_precision
+from cores_star.engine.trackers import Trackers, tracker_names
+from cores_star.engine.views import augmentations
+from cores_star.methods.base import Session
+from cores_star.methods.registry import RULES
+from cores_star.methods.stage_transfer import prepare_split
+from cores_star.models.building import build_classifier
+from cores_star.run.resolve import check_unchanged, make_plan
+from cores_star.run.scoring import Scorer
+from cores_star.settings.config import Config
+from cores_star.settings.flat import settings_of
+from cores_star.settings.plan import Plan
+from cores_star.store.config_file import read_config, write_config
+from cores_star.store.run_folder import RunFolder, new_run_path
+
+_PREVIEW_IMAGES, _PREVIEW_SIDE = 8, 96
+_SECONDS_TO_APPEAR = 70  # NFS may take a minute to show another node's file
+
+
+def read_data(config: Config, given: TrainingData | None, runtime: Runtime) -> tuple[TrainingData, Plan]:
+    say(
+        f"Preset {config.preset}, method {config.method}, model {config.model.name}, on {runtime.device.type}: "
+        f"{runtime.world_size} x {torch.get_num_threads()} threads, mixed precision {choose_precision(config)}"
+    )
+    tracker_names(config.log_with)  # an unknown one is refused before the data is read
+    data = load_data(config, given)
+    say(_describe(data))
+    return data, make_plan(config, int(data.labelled.sum()), data.classes)
+
+
+def is_finished(folder: RunFolder, config: Config, data: TrainingData) -> bool:
+    """Refuses a folder whose run had other settings or data."""
+    if folder.config.exists():
+        check_unchanged(config, folder.config)
+        if read_config(folder.config)[1] != data.fingerprint:
+            raise CoresStarError(
+                f"Cannot resume {folder.path}: the data (its images or labels) has changed since it started. "
+                "Restore the data, or start a new run with another --out."
+            )
+    return folder.metrics.exists()
+
+
+def open_session(
+    plan: Plan,
+    data: TrainingData,
+    network: nn.Module | None,
+    out: Path | None,
+    resume: bool,
+    runtime: Runtime,
+    stack: ExitStack,
+    on_start: Callable[[Path], None],
+) -> tuple[Session, Scorer]:
+    """The folder stays locked, and the log open, until `stack` closes."""
+    initial = copy.deepcopy(network.state_dict()) if network is not None else None
+    classifier = build_classifier(plan, data, "sieve", network).to(runtime.device)
+    copy_split = prepare_split(plan, data, classifier.network, out)
+    folder = RunFolder(out or runtime.on_main(lambda: new_run_path(plan.data.name)))
+
+    def claim() -> None:
+        stack.callback(folder.lock().release)
+        folder.check_free(resume)  # again, now that no other run can start here
+        if not is_finished(folder, plan, data):
+            write_config(folder.config, plan, data.fingerprint)
+        copy_split(folder)
+
+    def fresh_weights() -> dict[str, Tensor]:
+        return initial or build_classifier(plan, data, "consistency").network.state_dict()
+
+    runtime.on_main(claim)
+    _check_shared(folder, runtime)
+    on_start(folder.path)
+    trainer = _open_trainer(plan, data, folder, resume, runtime, stack)
+    inputs = build_inputs(classifier, data.images, plan, runtime, fresh_weights)
+    scorer = Scorer(data, inputs.for_scoring(data.held_out.images) if data.held_out else None, trainer)
+    rule = RULES[plan.sieve.rule].load()
+    known = data.without_answers()
+    return Session(rule=rule, data=known, inputs=inputs, trainer=trainer, folder=folder, observe=scorer.observe), scorer
+
+
+def _open_trainer(
+    plan: Plan, data: TrainingData, folder: RunFolder, resume: bool, runtime: Runtime, stack: ExitStack
+) -> Trainer:
+    checkpoints = Checkpoints(folder.checkpoints)
+    resumed = checkpoints.newest()
+    history = resumed.history if resumed else []
+    if resumed:
+        steps = f" and {resumed.within['steps']:,} steps" if resumed.within else ""
+        say(f"Resuming after epoch {len(history)}{steps}.")
+    elif resume:
+        say("No checkpoint to resume: starting afresh.")
+    board = Board(folder.tensorboard if runtime.is_main else None, len(history))
+    stack.callback(board.close)
+    settings = settings_of(plan)
+    runtime.on_main(lambda: board.also_log_to(Trackers(tracker_names(plan.log_with), folder.path, settings), history))
+    if not history:
+        board.settings(settings)
+        board.image("views/original_weak_strong", _preview(plan, data))
+    return Trainer(plan, runtime, board, checkpoints, resumed)
+
+
+def _describe(data: TrainingData) -> str:
+    labelled = data.labelled
+    text = f"{len(data):,} training images in {data.classes} classes"
+    if not labelled.all():
+        text += f", {int((~labelled).sum()):,} of them unlabelled"
+    if data.decisions:
+        text += f"; {int(data.trusted.sum()):,} reviewed labels are trusted"
+    if data.held_out:
+        text += f"; {len(data.held_out.labels):,} {data.held_out.name} images"
+    if data.true_labels is not None:
+        text += f"; measured noise: {(data.labels != data.true_labels)[labelled].mean():.2%} of the labels are wrong"
+    return text
+
+
+def _check_shared(folder: RunFolder, runtime: Runtime) -> None:
+    for _ in range(_SECONDS_TO_APPEAR):
+        if runtime.everywhere(folder.config.exists()):
+            return
+        time.sleep(1)
+    raise CoresStarError(f"Not every node sees {folder.path}. Give --out a folder on a disk that they all share.")
+
+
+def _preview(config: Config, data: TrainingData) -> Tensor:
+    shown = np.arange(0, len(data), max(1, len(data) // _PREVIEW_IMAGES))[:_PREVIEW_IMAGES]
+    images = torch.from_numpy(data.images[shown])
+    generator = torch.Generator().manual_seed(config.seed)
+    weak, strong = augmentations(config.augment, min(images.shape[-2:]))
+    rows = torch.stack([images, weak(images, generator=generator), strong(images, generator=generator)])
+    zoom = max(1, _PREVIEW_SIDE // images.shape[-1])
+    rows = nn.functional.pad(rows.repeat_interleave(zoom, -1).repeat_interleave(zoom, -2), [2] * 4, value=255)
+    return rearrange(rows, "view n c h w -> c (view h) (n w)")

@@ -1,0 +1,1 @@
+"""What is done with a trained model: prediction, evaluation, export and its card."""
