@@ -1,6 +1,7 @@
-"""The adaptive rule without one mechanism or prior at a time. Finished figures are kept, so it resumes."""
+"""The adaptive rule with one mechanism or number changed at a time. Finished figures are kept, so it resumes."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,67 +9,67 @@ import torch
 import tyro
 
 from benchmarks.frozen_cases import Case, Sources
-from benchmarks.frozen_runs import Figures, ours
-from benchmarks.pretrained import mean_figures
+from benchmarks.frozen_runs import Figures, detection, ours
+from benchmarks.pretrained import kept_runs, means
+from benchmarks.sessions import silence
 from cores_star.cli.process import tune_process
-from cores_star.methods.adaptive.rule import adaptive_rule
+from cores_star.methods.adaptive.fitted_rule import fit_rule
 from cores_star.methods.adaptive.tuning import TUNING
-from cores_star.methods.registry import RULES, Entry
 
-# Changes to the rule's table, or flags.
-CHANGES: dict[str, dict[str, Any]] = {
+# Changes to the rule's numbers, which are scored by its verdict alone.
+NUMBERS: dict[str, dict[str, float]] = {
     "nothing": {},
-    "no whitening": {"shrinkage": 1e4},
-    "no kernel regression": {"ridge": 1e4},
-    "no distrustful start": {"distrust": 0.0},
-    "no separation": {"separation": 0.0},
-    "free pairs": {"pair_spread": 100.0},
-    "fixed pair prior": {"trusted_images": 1e9},
-    "free class sizes": {"free_growth": 100.0},
-    "no innocence": {"innocence": 0.0},
-    "no lookalike allowance": {"lookalike_power": 0.0},
-    "allowance always": {"lookalike_share": 1e-9},
-    "no consistency": {"method": "clean-only"},
-    "strong views": {"augment.cached_views": 1},
+    "heavy ridge": {"ridge": 100.0},
+    "no distrust": {"distrust": 0.0},
+    "no saturation": {"saturation": 1000.0},
+    "no image tilt": {"image_tilt": 0.0},
+    "no class tilt": {"class_tilt": 0.0},
+    "free tilt": {"tilt_prior": 0.0},
+    "fixed tilt": {"tilt_prior": 10.0},
+    "no allowance for few images": {"few_images": 0.0},
+    "free pairs": {"spread": 5.0},
 }
+# Changes to the run, which are scored by its accuracy.
+FLAGS: dict[str, dict[str, Any]] = {"star": {}, "clean-only": {"method": "clean-only"}}
 _CASES = (
-    "clothing/random5",
-    "grocery/alike25",
-    "clothing/random10/two",
-    "clothing/published/200",
-    "clothing@42/published",
-    "cifar100/human/10000",
-    "cifar100/pair/10000",
+    "cifar10/aggregate/5000",
+    "cifar100/human/1000",
+    "cifar100/human/few",
+    "cifar100/original/1000",
+    "cifar10/random10/3000",
+    "cifar100/pair/5000",
 )
 
 
+def _measure(case: Case, seed: int, change: str) -> Figures:
+    if change in FLAGS:
+        return ours(case, FLAGS[change] | {"seed": seed})
+    with silence():
+        rule = fit_rule(case.features, case.labels, case.classes, tuning=replace(TUNING, **NUMBERS[change]))
+    return detection(case, rule.verdict)
+
+
 def _cell(figures: Figures) -> str:
-    found = f"{figures['f1']:.2f}" if "f1" in figures else f"{figures['flagged']:.1%} flagged"
-    return f"{100 * figures['accuracy']:.1f}, {found}"
+    if "accuracy" in figures:
+        return f"{100 * figures['accuracy']:.1f}"
+    return f"{100 * figures['f1']:.1f}" if "f1" in figures else f"{figures['flagged']:.1%} flagged"
 
 
 def main(
     sources: tyro.conf.OmitArgPrefixes[Sources],
     cases: tuple[str, ...] = _CASES,
-    changes: tuple[str, ...] = tuple(CHANGES),
+    changes: tuple[str, ...] = tuple(NUMBERS),
     seeds: tuple[int, ...] = (0,),
     threads: int = 1,
     out: Path = Path("runs/ablation"),
 ) -> None:
-    """Each cell is the accuracy in per cent, then the wrong-label F1."""
+    """Each cell is the wrong-label F1 in per cent or, for the changes star and clean-only, the accuracy."""
     tune_process()
     torch.set_num_threads(threads)
     print(f"| Change | {' | '.join(cases)} |\n" + "|---" * (len(cases) + 1) + "|")
-    for name in changes:
-        change = CHANGES[name]
-        numbers = {key: value for key, value in change.items() if hasattr(TUNING, key)}
-        RULES["ablated"] = Entry(name, adaptive_rule(replace(TUNING, **numbers)))
-
-        def measure(case: Case, seed: int, flags: Any = {} if numbers else change) -> Figures:
-            return ours(case, flags | {"sieve.rule": "ablated", "seed": seed})
-
-        cells = [_cell(mean_figures(measure, case, seeds, sources, out / name)) for case in cases]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    for change in changes:
+        runs = [kept_runs(partial(_measure, change=change), case, seeds, sources, out / change) for case in cases]
+        print(f"| {change} | {' | '.join(_cell(means(each)) for each in runs)} |", flush=True)
 
 
 if __name__ == "__main__":

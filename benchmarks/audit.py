@@ -8,35 +8,29 @@ from pathlib import Path
 import numpy as np
 import tyro
 
+from benchmarks.embedded import Backbone
 from benchmarks.planted import plant
 from cores_star.audit.checks import audit
 from cores_star.audit.inputs import AuditInputs
 from cores_star.cli.process import tune_process
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
-from cores_star.engine.features import FeatureCache
-from cores_star.engine.runtime import open_runtime
-from cores_star.models.building import build_classifier
-from cores_star.run.label_issues import find_label_issues
-from cores_star.run.resolve import make_plan, resolve_run
+from cores_star.methods.adaptive.fitted_rule import fit_rule
+from cores_star.run.resolve import resolve_run
+from cores_star.settings.presets import PHOTO_SIDE
 
 Flags = dict[str, np.ndarray]
 
 
-def _embedded(table: Path) -> tuple[TrainingData, np.ndarray]:
+def _embedded(table: Path, model: str) -> tuple[TrainingData, np.ndarray]:
     config = resolve_run({"data.root": str(table)}, {"preset": "pretrained"}, None, None, False)
     data = load_data(config)
-    plan = make_plan(config, len(data), data.classes)
-    with open_runtime(plan) as runtime:
-        cache = FeatureCache(build_classifier(plan, data, "sieve").to(runtime.device), runtime)
-        return data, cache.views(data.images, plan.augment, plan.model.embedding).features[:]
+    return data, Backbone(data, {"model.name": model, "model.input_size": PHOTO_SIDE}).features(data.images)
 
 
 def _ours(data: TrainingData, features: np.ndarray) -> Flags:
-    issues = find_label_issues(data.labels, features=features)
-    found = audit(
-        AuditInputs(data=data, features=features, pretrained=True, clean=~issues.flagged, scores=issues.scores)
-    )
+    verdict = fit_rule(features, data.labels, data.classes).verdict
+    found = audit(AuditInputs(data=data, features=features, in_sample=False, verdict=verdict))
     return {
         "duplicate": found["duplicates"].columns["duplicate_group"] != "",
         "outlier": found["outliers"].columns["outlier"],
@@ -68,7 +62,7 @@ def _cleanvision(data: TrainingData, features: np.ndarray) -> Flags:
     }
 
 
-def main(photos: Path, seed: int = 0, each: int = 40) -> None:
+def main(photos: Path, seed: int = 0, each: int = 40, model: str = "facebook/dinov2-small") -> None:
     """`photos` holds the clones. Cells are ours / cleanlab / CleanVision, or a dash for no such check."""
     tune_process()
     print("| Set | Fault | Planted | F1 (%) | Alarms on the untouched set |\n" + "|---" * 5 + "|")
@@ -78,7 +72,7 @@ def main(photos: Path, seed: int = 0, each: int = 40) -> None:
             quiet, no_bars = contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO())
             with tempfile.TemporaryDirectory() as scratch, quiet, no_bars:
                 planted = plant(name, photos, Path(scratch), seed, count)
-                data, features = _embedded(planted.table)
+                data, features = _embedded(planted.table, model)
                 faults = {kind: np.isin(data.ids, list(paths)) for kind, paths in planted.faults.items()}
                 results.append((faults, [tool(data, features) for tool in (_ours, _cleanlab, _cleanvision)]))
         (faults, found), (_, alarms) = results

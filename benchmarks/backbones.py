@@ -10,34 +10,33 @@ import tyro
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
+from benchmarks.embedded import Backbone
 from benchmarks.photo_sets import write_tables
 from benchmarks.timing import interleaved_medians, start_runtime
 from cores_star.data.loading import load_data
 from cores_star.engine.embedding import embedder
-from cores_star.engine.features import FeatureCache
-from cores_star.models.building import build_classifier
-from cores_star.run.resolve import make_plan, resolve_run
+from cores_star.run.resolve import resolve_run
 
-_CHOICES = ("small:98", "small:154", "small:224", "base:224")
+_CHOICES = (*(f"facebook/dinov2-small:{side}" for side in (98, 154, 224)), "facebook/dinov2-base:224")
 
 
 @torch.no_grad()
 def main(photos: Path, choices: tuple[str, ...] = _CHOICES, threads: int | None = None) -> None:
-    """`photos` holds the clone named clothing. A choice is a size of dinov2, and a side in pixels."""
+    """`photos` holds the clone named clothing. A choice is a model and a side in pixels."""
     runtime = start_runtime(threads)
     print("| Backbone | Accuracy (%) | Arithmetic | ms an image | In fp32 | Cosine to fp32 |\n" + "|---" * 6 + "|")
     for choice in choices:
-        size, side = choice.split(":")
+        model, _, side = choice.rpartition(":")
+        settings = {"model.name": model, "model.input_size": int(side)}
         with tempfile.TemporaryDirectory() as tables:
             write_tables("clothing", photos, Path(tables))
             table = Path(tables) / "train.csv"
             table.write_text("".join(table.read_text().splitlines(keepends=True)[:1501]))
-            flags = {"preset": "pretrained", "model.name": f"facebook/dinov2-{size}", "model.input_size": int(side)}
-            config = resolve_run({"data.root": str(table)}, flags, None, None, False)
-            data = load_data(config)
-        plan = make_plan(config, len(data), data.classes)
-        cache = FeatureCache(build_classifier(plan, data, "sieve").to(runtime.device), runtime)
-        features = torch.tensor(cache.views(data.images, plan.augment, plan.model.embedding).features[:])
+            data = load_data(
+                resolve_run({"data.root": str(table)}, settings | {"preset": "pretrained"}, None, None, False)
+            )
+        backbone = Backbone(data, settings)
+        plan, cache, features = backbone.plan, backbone.cache, torch.tensor(backbone.features(data.images))
         scores = cross_val_score(LogisticRegression(C=0.02), F.layer_norm(features, features.shape[1:]), data.labels)
         batch = torch.tensor(data.images[:8], device=runtime.device) / 255
         fast = embedder(cache.encoder, plan.model.embedding, runtime.device, cache.home)

@@ -1,4 +1,4 @@
-"""The noisy data sets on which the sieve is measured, as recipe settings."""
+"""The noisy CIFAR label sets on which the sieve is measured, as recipe settings."""
 
 from pathlib import Path
 
@@ -6,15 +6,17 @@ from cores_star.settings.flat import Settings
 
 # A label file, or a kind of synthetic noise at rate 0.4.
 CASES = {
-    "cifar100-idn": "IDN_0.4_C100.pt",
+    "cifar10-aggregate": "CIFAR-10_human.pt:aggre_label",
+    **{f"cifar10-worker{number}": f"CIFAR-10_human.pt:random_label{number}" for number in (1, 2, 3)},
+    "cifar10-worst": "CIFAR-10_human.pt:worse_label",
     "cifar100-human": "CIFAR-100_human.pt",
+    "cifar10-idn": "IDN_0.4_C10.pt",
+    "cifar100-idn": "IDN_0.4_C100.pt",
+    "cifar10-classwise": "instance-classwise",
     "cifar100-symmetric": "symmetric",
     "cifar100-pair": "pair",
-    "cifar100-original": "none",
-    "cifar10-idn": "IDN_0.4_C10.pt",
-    "cifar10-human": "CIFAR-10_human.pt:worse_label",
-    "cifar10-classwise": "instance-classwise",
     "cifar10-original": "none",
+    "cifar100-original": "none",
 }
 
 

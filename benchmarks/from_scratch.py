@@ -19,7 +19,7 @@ from cores_star.data.loading import load_data
 from cores_star.methods.base import equal_compute_epochs
 from cores_star.methods.cores.stage_two import corrupted_batch_size
 from cores_star.methods.registry import RULES
-from cores_star.models.resnet import cifar_resnet
+from cores_star.models.resnet import resnet34
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.config import Preset
@@ -60,7 +60,7 @@ def main(
     labels: Path,
     root: str | None = None,
     preset: Preset = "fast",
-    cases: tuple[str, ...] = ("cifar10-idn", "cifar100-idn", "cifar10-human", "cifar100-human"),
+    cases: tuple[str, ...] = ("cifar10-idn", "cifar100-idn", "cifar10-worst", "cifar100-human"),
     methods: tuple[str, ...] = tuple(_METHODS),
     limit: int | None = None,
     long_tail: bool = False,
@@ -102,7 +102,7 @@ def main(
             figures = f"{100 * metrics['test_accuracy']:.1f} | {f1} | {100 * metrics['flagged_share']:.1f}"
             lines.append(f"| {case} | {method} | {figures} |")
     epochs = equal_compute_epochs(plan, RULES[plan.sieve.rule].load())
-    size = _multiply_adds(load_model(home / method).network) / _multiply_adds(cifar_resnet("resnet34", 3, 10))
+    size = _multiply_adds(load_model(home / method).network) / _multiply_adds(resnet34(3, 32, 10, 64))
     print("\n".join(lines), f"\n{epochs} epochs, with the multiply-adds of {epochs * size:.2f} epochs of ResNet-34.")
 
 

@@ -1,24 +1,27 @@
-"""Benchmark cases as frozen features, named SET/LABELS or SET/LABELS/SHAPE. Each set is embedded once."""
+"""Benchmark cases on frozen features, named SET/LABELS, SET/LABELS/SHAPE or SET/LABELS/SHAPE/thrice."""
 
+import contextlib
+import io
+import re
 import tempfile
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from augment import Weak
+from benchmarks.case_noise import confused, emptied, swapped
+from benchmarks.case_shapes import shaped_rows
 from benchmarks.cases import CASES, case_settings
+from benchmarks.embedded import Backbone
 from benchmarks.photo_sets import write_tables
-from cores_star.common.verdict import UNLABELLED
+from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
-from cores_star.engine.features import FeatureCache
-from cores_star.engine.runtime import open_runtime
-from cores_star.engine.views import FeatureViews
-from cores_star.models.building import build_classifier
-from cores_star.run.resolve import make_plan, resolve_run
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.flat import Settings
+from cores_star.store.stacks import Stack, subset
 
 
 @dataclass(frozen=True)
@@ -29,103 +32,99 @@ class Sources:
     """The folder with CIFAR's label files."""
     root: str | None = None
     """CIFAR's parent folder. None: downloaded."""
-    preset: str = "pretrained"
+    model: str = "facebook/dinov2-small"
+    other_model: str = "timm/resnet18.a1_in1k"
+    """Its confusions make the `ambiguous` noise."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case:
-    views: FeatureViews
+    backbone: Backbone
+    images: Stack
+    features: np.ndarray
     labels: np.ndarray
     true: np.ndarray
-    test: Tensor
+    classes: int
+    test: np.ndarray
+    """The test images' features."""
     test_labels: np.ndarray
-    groups: np.ndarray
-    """Each class's group of lookalikes."""
 
 
-def _embedded(settings: Settings, sources: Sources, groups: dict[str, str]) -> Case:
-    config = resolve_run(settings, {"preset": sources.preset, "threads": torch.get_num_threads()}, None, None, False)
-    data = load_data(config)
-    plan, test = make_plan(config, len(data), data.classes), data.held_out or data
-    with open_runtime(plan) as runtime:
-        features = FeatureCache(build_classifier(plan, data, "sieve").to(runtime.device), runtime)
-        views = features.views(data.images, replace(plan.augment, cached_views=1), plan.model.embedding)
-        tested = features.views(test.images, plan.augment, "fp32").plain(torch.arange(len(test.labels)))
-    group_of = np.array([groups.get(name, "") for name in data.class_names])
-    return Case(views, data.labels, data.labels, tested, test.labels, group_of)
-
-
-def _cifar(name: str, labels: str, sources: Sources) -> Settings:
-    return case_settings(f"{name}-{labels}", sources.labels, sources.root, 10_000 if name == "cifar10" else None)
+def _loaded(settings: Settings) -> tuple[TrainingData, int]:
+    """The data, and the side at which the backbone sees it."""
+    config = resolve_run(settings, {"preset": "pretrained", "threads": torch.get_num_threads()}, None, None, False)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return load_data(config), config.model.input_size
 
 
 @cache
-def _published(name: str, sources: Sources) -> Case:
-    if name.startswith("cifar"):
-        return _embedded(_cifar(name, "original", sources), sources, {})
-    if name == "digits":
-        return _embedded({"data.name": name}, sources, {})
-    name, _, side = name.partition("@")
-    with tempfile.TemporaryDirectory() as tables:
-        groups = write_tables(name, sources.photos, Path(tables))
-        settings: Settings = {"data.root": f"{tables}/train.csv", "data.test": f"{tables}/test.csv"}
-        return _embedded(settings | ({"model.input_size": int(side)} if side else {}), sources, groups)
+class _Published:
+    """`clothing@42` shows the backbone 42 pixels."""
+
+    def __init__(self, name: str, sources: Sources) -> None:
+        name, _, side = name.partition("@")
+        families: dict[str, str] = {}
+        with tempfile.TemporaryDirectory() as tables:
+            settings: Settings = {"data.name": name, "data.root": sources.root}
+            if name in ("clothing", "grocery"):
+                families = write_tables(name, sources.photos, Path(tables))
+                settings = {"data.root": f"{tables}/train.csv", "data.test": f"{tables}/test.csv"}
+            self.data, input_size = _loaded(settings | ({"model.input_size": int(side)} if side else {}))
+        self.sources, self.families = sources, np.array([families.get(name, "") for name in self.data.class_names])
+        self.backbone = Backbone(self.data, {"model.name": sources.model, "model.input_size": input_size})
+        assert self.data.held_out is not None
+        self.test, self.test_labels = self.backbone.features(self.data.held_out.images), self.data.held_out.labels
+
+    @cached_property
+    def other_backbone(self) -> Backbone:
+        return Backbone(self.data, {"model.name": self.sources.other_model, "model.embedding": "fp32"})
 
 
-def _reshaped(case: Case, shape: str, random: np.random.Generator) -> Case:
-    """`two`: two classes at 20 to 1. `major`: one holds 70%. `tiny`: every third has 3 images. Or a count."""
-    sizes = np.bincount(case.true)
-    largest, second = np.argsort(-sizes, kind="stable")[:2]
-    share = np.ones(len(sizes))
-    if shape == "two":
-        share[:] = 0
-        share[[largest, second]] = 1, sizes[largest] / 20 / sizes[second]
-    elif shape == "major":
-        share[np.arange(len(sizes)) != largest] = 3 / 7 * sizes[largest] / (sizes.sum() - sizes[largest])
-    elif shape == "tiny":
-        share[1::3] = 3 / sizes[1::3]
-    else:
-        share *= int(shape) / sizes.sum()
-    counts = (share * sizes).round().astype(int)
-    rows = np.sort(
-        np.concatenate([random.permutation(np.flatnonzero(case.true == k))[:n] for k, n in enumerate(counts)])
-    )
-    number, tested = np.cumsum(counts > 0) - 1, counts[case.test_labels] > 0
-    views, true = FeatureViews(case.views.features[rows], case.views.device, None), number[case.true[rows]]
-    return Case(
-        views,
-        number[case.labels[rows]],
-        true,
-        case.test[tested],
-        number[case.test_labels[tested]],
-        case.groups[counts > 0],
-    )
+@cache
+def _label_set(case: str, sources: Sources) -> np.ndarray:
+    return _loaded(case_settings(case, sources.labels, sources.root))[0].labels
 
 
-def _mislabelled(case: Case, noise: str, random: np.random.Generator) -> np.ndarray:
-    """`random5`: 5% take another image's label. `alike25`: 25% do, from their own group if it has another class.
+def _planted(noise: str, published: _Published, rows: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
+    """`noise` is a kind and a percentage, such as alike25."""
+    if not (found := re.fullmatch(r"(empty|random|alike|ambiguous)(\d+)", noise)):
+        return None
+    true, kind, share = published.data.labels[rows], found[1], int(found[2]) / 100
+    if kind == "empty":
+        return emptied(true, share, random)
+    if kind == "ambiguous":
+        return confused(true, share, random, published.other_backbone.features(subset(published.data.images, rows)))
+    return swapped(true, share, random, published.families if kind == "alike" else None)
 
-    `empty90`: 90% have no label.
-    """
-    labels, groups = case.true.copy(), case.groups[case.true]
-    if noise.startswith("empty"):
-        empty = random.permutation(len(labels)) < int(noise.removeprefix("empty")) / 100 * len(labels)
-        return np.where(empty, UNLABELLED, labels)
-    count = round(int(noise.removeprefix("random").removeprefix("alike")) / 100 * len(labels))
-    for row in random.permutation(len(labels))[:count]:
-        other = case.true != case.true[row]
-        near = other & (groups == groups[row]) & noise.startswith("alike")
-        labels[row] = random.choice(case.true[near if near.any() else other])
-    return labels
+
+def _thrice(images: Stack, seed: int) -> np.ndarray:
+    """The images, and two exports of each: shifted by up to a sixteenth, half of them mirrored, and relit."""
+    originals, generator = torch.tensor(images[:]), torch.Generator().manual_seed(seed)
+    moved = Weak(padding=max(originals.shape[-1] // 16, 1))(originals.repeat(2, 1, 1, 1), generator=generator)
+    light = 0.9 + 0.2 * torch.rand(len(moved), 1, 1, 1, generator=generator)
+    return torch.cat([originals, (moved * light).clamp(max=255).to(torch.uint8)]).numpy()
 
 
 def load_case(case: str, seed: int, sources: Sources) -> Case:
-    """The seed draws the shape and the made-up noise; CIFAR's label sets are fixed."""
+    """The seed draws the shape and the planted noise; CIFAR's label sets are fixed."""
     name, noise, *shape = case.split("/")
-    found, random = _published(name, sources), np.random.default_rng(seed)
-    if f"{name}-{noise}" in CASES:
-        config = resolve_run(_cifar(name, noise, sources), {"preset": "fast"}, None, None, False)
-        found = replace(found, labels=load_data(config).labels)
-    if shape:
-        found = _reshaped(found, shape[0], random)
-    return replace(found, labels=_mislabelled(found, noise, random)) if noise[-1].isdigit() else found
+    published, random = _Published(name, sources), np.random.default_rng(seed)
+    true = published.data.labels
+    labels = _label_set(f"{name}-{noise}", sources) if f"{name}-{noise}" in CASES else true
+    rows = shaped_rows(true, labels, shape[0], random) if shape else np.arange(len(true))
+    planted = _planted(noise, published, rows, random)
+    images, labels, true = subset(published.data.images, rows), labels[rows] if planted is None else planted, true[rows]
+    if shape[1:] == ["thrice"]:
+        images, labels, true = _thrice(images, seed), np.tile(labels, 3), np.tile(true, 3)
+    present = np.unique(true)
+    tested = np.isin(published.test_labels, present)
+    return Case(
+        backbone=published.backbone,
+        images=images,
+        features=published.backbone.features(images),
+        labels=np.where(labels < 0, labels, present.searchsorted(labels)),
+        true=present.searchsorted(true),
+        classes=len(present),
+        test=published.test[tested],
+        test_labels=present.searchsorted(published.test_labels[tested]),
+    )

@@ -20,7 +20,9 @@ from PIL import Image
 from cores_star.cli.process import tune_process
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import DATA_SETS, load_data
+from cores_star.engine.features import FeatureCache
 from cores_star.engine.views import FeatureViews, PixelViews
+from cores_star.models.backbones import load_backbone
 from cores_star.run import pipeline
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.flat import Settings
@@ -84,8 +86,8 @@ def loader(photos: Path) -> None:
     print(_apart(_load, photos)[0])
 
 
-def _run_on_features(scratch: Path, count: int, classes: int) -> dict[str, Any]:
-    random, size = np.random.default_rng(0), 384
+def _run_on_features(scratch: Path, count: int, classes: int, model: str) -> dict[str, Any]:
+    random, size = np.random.default_rng(0), load_backbone(model, 98).module(torch.zeros(1, 3, 98, 98)).shape[1]
     true = random.integers(0, classes, count)
     labels = np.where(random.random(count) < 0.2, random.integers(0, classes, count), true)
     centres = 0.35 * random.standard_normal((classes, size), np.float32)
@@ -106,15 +108,17 @@ def _run_on_features(scratch: Path, count: int, classes: int) -> dict[str, Any]:
         class_names=[f"class {label}" for label in range(classes)],
         source_size=count,
     )
-    config = resolve_run({"data.name": "arrays"}, {"preset": "pretrained"} | _ONE_EPOCH_EACH, None, None, False)
-    with patch.object(pipeline, "_views", lambda *_: (FeatureViews(features, torch.device("cpu"), None), None)):
+    config = resolve_run(
+        {"data.name": "arrays"}, {"preset": "pretrained", "model.name": model} | _ONE_EPOCH_EACH, None, None, False
+    )
+    with patch.object(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None)):
         metrics = pipeline.run(config, scratch / "run", given=data)[1]
     return metrics | {"report": (scratch / "run/report.html").stat().st_size}
 
 
-def features(count: int = 2_400_000, classes: int = 1000) -> None:
+def features(count: int = 2_400_000, classes: int = 1000, model: str = "facebook/dinov2-small") -> None:
     """A whole run from the features on: sieve, split, one epoch of each stage, audit and report; 20% noise."""
-    metrics, seconds, peak = _apart(_run_on_features, count, classes)
+    metrics, seconds, peak = _apart(_run_on_features, count, classes, model)
     figures = f"F1 {metrics['detection']['f1']:.3f}, report {metrics['report'] / 1e6:.1f} MB"
     print(f"{count:,} images in {classes:,} classes: {seconds:.0f} s, peak {peak:.2f} GB, {figures}")
 

@@ -5,7 +5,6 @@ import itertools
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -15,22 +14,22 @@ import tyro
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.sessions import bare_session
 from benchmarks.timing import interleaved_medians, start_runtime
+from cores_star.common.verdict import Verdict
 from cores_star.data.sources.in_memory import from_memory
+from cores_star.engine.inputs import build_inputs
 from cores_star.engine.objective import Objective
-from cores_star.engine.optimisers import build_optimiser
+from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.step import train_step
-from cores_star.engine.views import PixelViews
-from cores_star.methods.adaptive.rule import ADAPTIVE
-from cores_star.methods.base import Verdict
 from cores_star.models.building import build_classifier
 from cores_star.models.toom_cook import SmallMapConvolution
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.config import Preset
 from cores_star.settings.plan import OptimiserPlan
 
-_IMAGES, _MATRIX_SIDE = 50_000, 2048
+_MATRIX_SIDE = 2048
 _OPTIMISER = OptimiserPlan(learning_rate=0.1, weight_decay=0.0)
 _OPERATION_GROUPS = {
     "convolution": "convolutions",
@@ -40,6 +39,10 @@ _OPERATION_GROUPS = {
 }
 
 Step = Callable[[], object]
+
+
+def _optimiser(network: nn.Module) -> torch.optim.Optimizer:
+    return build_optimiser([ParameterGroup([part for part in network.parameters() if part.requires_grad])], _OPTIMISER)
 
 
 def bare_step(
@@ -64,8 +67,8 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
     batches = epoch.batches[:-1]
     ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
     body = copy.deepcopy(network.body)
-    bare = bare_step(body, build_optimiser(body, _OPTIMISER), torch.cat(ready), *ready[1:])
-    wrapped, optimiser = runtime.accelerator.prepare(network, build_optimiser(network, _OPTIMISER))
+    bare = bare_step(body, _optimiser(body), torch.cat(ready), *ready[1:])
+    wrapped, optimiser = runtime.accelerator.prepare(network, _optimiser(network))
     upcoming = itertools.cycle(batches)
 
     def whole() -> None:
@@ -99,7 +102,7 @@ def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -
 
     def variant(change: Callable[[Any], nn.Module] = lambda body: body, inputs: Tensor = images) -> Step:
         body = change(copy.deepcopy(network.body))
-        return bare_step(body, build_optimiser(body, _OPTIMISER), inputs)
+        return bare_step(body, _optimiser(body), inputs)
 
     plain = copy.deepcopy(network.body)
     rivals = {
@@ -128,20 +131,17 @@ def _direct(body: nn.Module) -> nn.Module:
     return body
 
 
-def main(preset: Preset = "standard", repeats: int = 15, with_compile: bool = False) -> None:
+def main(preset: Preset = "standard", repeats: int = 15, with_compile: bool = False, images: int = 50_000) -> None:
     runtime = start_runtime()
-    config = make_plan(resolve_run({"data.name": "arrays"}, {"preset": preset}, None, None, False), _IMAGES, 10)
-    images = np.random.default_rng(0).integers(0, 256, (_IMAGES, 3, 32, 32), dtype=np.uint8)
-    data = from_memory(images, np.arange(_IMAGES) % 10, None, None)
-    network = build_classifier(config, data, "sieve").network.to(runtime.device)
-    views, labels = PixelViews(data.images, config.augment, runtime.device), torch.from_numpy(data.labels)
-    session: Any = SimpleNamespace(
-        plan=config, rule=ADAPTIVE, views=views, labels=labels, classes=10, runtime=runtime, trusted=None
-    )
-    _compare(copy.deepcopy(network), ADAPTIVE.stage_one(session), runtime, repeats)
-    verdict = Verdict(torch.rand(_IMAGES) > 0.4, torch.zeros(_IMAGES))
-    _compare(copy.deepcopy(network), ADAPTIVE.stage_two(session, verdict, None), runtime, repeats)
-    _options(network, runtime, repeats, with_compile)
+    plan = make_plan(resolve_run({"data.name": "arrays"}, {"preset": preset}, None, None, False), images, 10)
+    random = np.random.default_rng(0)
+    data = from_memory(random.integers(0, 256, (images, 3, 32, 32), np.uint8), np.arange(images) % 10, None, None)
+    classifier = build_classifier(plan, data, "sieve").to(runtime.device)
+    verdict = Verdict.from_scores(data.labels, random.random(images, np.float32), 0.6)
+    with bare_session(data, build_inputs(classifier, data.images, plan, runtime, dict)) as session:
+        for objective in (session.rule.stage_one(session), session.rule.stage_two(session, verdict, None)):
+            _compare(copy.deepcopy(session.network), objective, runtime, repeats)
+    _options(classifier.network, runtime, repeats, with_compile)
 
 
 if __name__ == "__main__":

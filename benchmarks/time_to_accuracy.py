@@ -10,7 +10,7 @@ import tyro
 
 from benchmarks.step import bare_step
 from benchmarks.timing import seconds_of, start_runtime
-from cores_star.models.resnet import cifar_resnet
+from cores_star.models.resnet import resnet34
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import resolve_run
 
@@ -18,24 +18,26 @@ PUBLISHED_ACCURACY = 0.8367
 CONFIG = Path(__file__).parent / "configs" / "cifar10_hour.json"
 
 
-def _resnet_epochs(device: torch.device, steps: int) -> list[float]:
+def _resnet_epochs(device: torch.device, steps: int, batch: int) -> list[float]:
     """An epoch's seconds, as each of a few steps implies them."""
-    network = cifar_resnet("resnet34", 3, 10).to(device)
-    step = bare_step(network, torch.optim.SGD(network.parameters(), 0.01), torch.randn(64, 3, 32, 32, device=device))
+    network = resnet34(3, 32, 10, 64).to(device)
+    step = bare_step(network, torch.optim.SGD(network.parameters(), 0.01), torch.randn(batch, 3, 32, 32, device=device))
     step()
-    return [seconds_of(step) * math.ceil(50_000 / 64) for _ in range(steps)]
+    return [seconds_of(step) * math.ceil(50_000 / batch) for _ in range(steps)]
 
 
-def main(labels: str, root: str | None = None, config: Path = CONFIG, seed: int = 0, steps: int = 2) -> None:
+def main(
+    labels: str, root: str | None = None, config: Path = CONFIG, seed: int = 0, steps: int = 2, batch: int = 64
+) -> None:
     """`labels` is IDN_0.4_C10.pt. ResNet-34 is timed for `steps` steps before the run and again after it."""
     device = start_runtime().device
     flags = {"data.labels": labels, "data.root": root, "seed": seed}
     settings = resolve_run({"data.name": "cifar10"}, flags, config, None, False)
-    epochs = _resnet_epochs(device, steps)
+    epochs = _resnet_epochs(device, steps, batch)
     started = time.perf_counter()
     accuracy = run(settings, None)[1]["test_accuracy"]
     seconds = time.perf_counter() - started
-    epoch = statistics.median(epochs + _resnet_epochs(device, steps))
+    epoch = statistics.median(epochs + _resnet_epochs(device, steps, batch))
     print(f"Accuracy {accuracy:.2%} (published: {PUBLISHED_ACCURACY:.2%}) in {seconds:.0f} s")
     print(f"One ResNet-34 epoch: {epoch:.0f} s. Ratio: {seconds / epoch:.2f}")
 

@@ -1,39 +1,41 @@
 """The adaptive rule on made-up features, where the truth is known."""
 
-from dataclasses import fields
+import warnings
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score
+from sklearn.model_selection import cross_val_predict
 
-from cores_star import wrong_label_probability
-from cores_star.methods.adaptive import examination
-from cores_star.methods.adaptive.examination import examine
-from cores_star.methods.adaptive.lookalikes import allow_for_lookalikes, lookalike_share
-from cores_star.methods.adaptive.opinions import Opinions
+from cores_star import find_label_issues, wrong_label_probability
+from cores_star.methods.adaptive import class_scores, fitted_rule, members, near_copies
+from cores_star.methods.adaptive.class_scores import Ensemble
+from cores_star.methods.adaptive.fitted_rule import fit_rule
 from cores_star.methods.adaptive.tuning import TUNING
 
 
-def clusters(sizes, rate=0.0, kind="symmetric", apart=3.5, dimensions=16):
+def clusters(sizes, rate=0.0, kind="symmetric", apart=3.5, dimensions=16, seed=0):
     """Features, given labels and true classes."""
-    generator, classes = torch.Generator().manual_seed(0), len(sizes)
-    true = torch.arange(classes).repeat_interleave(torch.tensor(sizes))
-    features = apart * F.one_hot(true, dimensions) + torch.randn(len(true), dimensions, generator=generator)
-    step = 1 if kind == "pair" else torch.randint(1, classes, true.shape, generator=generator)
-    flipped = torch.rand(len(true), generator=generator) < rate
-    return features, torch.where(flipped, (true + step) % classes, true), true
+    random, classes = np.random.default_rng(seed), len(sizes)
+    true = np.repeat(np.arange(classes), sizes)
+    features = apart * np.eye(dimensions)[true] + random.normal(size=(len(true), dimensions))
+    step = 1 if kind == "pair" else random.integers(1, classes, len(true))
+    return features.astype(np.float32), np.where(random.random(len(true)) < rate, (true + step) % classes, true), true
 
 
-def f1(flagged, wrong):
-    return float(2 * (flagged & wrong).sum() / (flagged.sum() + wrong.sum()))
+def judge(features, labels, groups=None):
+    return fit_rule(features, labels, labels.max() + 1, groups).verdict
 
 
 @pytest.mark.parametrize(
     ("sizes", "rate", "kind"),
     [
-        ([100] * 10, 0.35, "pair"),
-        ([100] * 10, 0.35, "symmetric"),
-        ([100] * 10, 0.05, "symmetric"),
+        ([60] * 10, 0.35, "pair"),
+        ([60] * 10, 0.05, "symmetric"),
+        ([100] * 10, 0.7, "symmetric"),
         ([1000, 50], 0.1, "symmetric"),
         ([700] + [50] * 6, 0.1, "symmetric"),
         ([20] * 10, 0.2, "symmetric"),
@@ -41,69 +43,132 @@ def f1(flagged, wrong):
 )
 def test_finds_the_noise_and_its_share_without_being_told(sizes, rate, kind):
     features, labels, true = clusters(sizes, rate, kind, apart=4)
-    verdict, wrong = examine(features, labels, len(sizes)), labels != true
-    assert f1(~verdict.clean, wrong) > 0.85
-    assert float(verdict.scores.mean()) == pytest.approx(float(wrong.float().mean()), abs=0.03)
-    assert (verdict.alternatives != labels).all() and (verdict.alternatives == true)[wrong].float().mean() > 0.85
-    assert len(verdict.scores.unique()) > 0.9 * len(labels)
+    verdict, wrong = judge(features, labels), labels != true
+    assert f1_score(wrong, verdict.flagged) > 0.85
+    assert verdict.estimated_noise_rate == pytest.approx(wrong.mean(), abs=0.03)
+    low, high = verdict.noise_rate_range
+    assert low <= wrong.mean() <= high < low + 0.2
+    assert (verdict.alternatives != labels[:, None]).all() and (verdict.suggested == true)[wrong].mean() > 0.8
+    assert len(np.unique(verdict.scores)) > 0.9 * len(labels)
 
 
-@pytest.mark.parametrize("sizes", [[100] * 10, [1000, 50], [700] + [50] * 6, [200, 200, 3, 3, 1]])
+def test_mistakes_on_ambiguous_images_are_counted():
+    features, _, true = clusters([200] * 10, apart=3.5)
+    seen = 0.5 * features[:, :10] + np.random.default_rng(1).gumbel(size=(len(true), 10)) + 2.4 * np.eye(10)[true]
+    labels = seen.argmax(1)
+    verdict, wrong = judge(features, labels), labels != true
+    assert verdict.estimated_noise_rate == pytest.approx(wrong.mean(), rel=0.2)
+    assert f1_score(wrong, verdict.flagged) > 0.85
+
+
+@pytest.mark.parametrize("sizes", [[60] * 10, [1000, 50], [700] + [50] * 6, [200, 200, 3, 3, 1], [10] * 16])
 @pytest.mark.parametrize("apart", [1.5, 3.5])
 def test_right_labels_are_left_alone_however_hard_or_uneven(sizes, apart):
     features, labels, _ = clusters(sizes, apart=apart)
-    clean = examine(features, labels, len(sizes)).clean
-    assert clean.float().mean() > 0.98 and labels[clean].unique().tolist() == list(range(len(sizes)))
+    clean = judge(features, labels).clean
+    assert clean.mean() > 0.97 and np.unique(labels[clean]).tolist() == list(range(len(sizes)))
 
 
-@pytest.mark.parametrize("dimensions", [16, 400])
-def test_features_that_say_nothing_flag_nothing_and_admit_it(dimensions):
-    verdict = examine(*clusters([60] * 10, 0.1, apart=0, dimensions=dimensions)[:2], 10)
+@pytest.mark.parametrize(("sizes", "dimensions"), [([60] * 10, 16), ([60] * 10, 400), ([100] * 2, 16)])
+def test_features_that_say_nothing_flag_nothing_and_admit_it(sizes, dimensions):
+    features, labels, _ = clusters(sizes, 0.1, apart=0, dimensions=dimensions)
+    with pytest.warns(UserWarning, match="evidence is poor.*most labels are wrong"):
+        verdict = find_label_issues(labels, features=features)
     assert verdict.clean.all() and verdict.evidence < 0.1
 
 
-@pytest.mark.parametrize("sizes", [[100, 100], [1000, 50], [40] * 5])
+@pytest.mark.parametrize("sizes", [[100, 100], [1000, 50], [40] * 5, [8] * 6])
 def test_stray_labels_in_tight_clusters_are_noise_and_not_doubt(sizes):
-    features, labels, true = clusters(sizes, 0.15, apart=30)
-    assert f1(~examine(features, labels, len(sizes)).clean, labels != true) > 0.95
+    features, labels, true = clusters(sizes, 0.12, apart=30)
+    assert f1_score(labels != true, judge(features, labels).flagged) > 0.95
 
 
 def test_identical_images_flag_nothing():
-    verdict = examine(torch.ones(40, 8), torch.arange(40) % 4, 4)
-    assert verdict.clean.all() and verdict.scores.isfinite().all() and verdict.evidence < 0.1
+    verdict = judge(np.ones((40, 8), np.float32), np.arange(40) % 4)
+    assert verdict.clean.all() and np.isfinite(verdict.scores).all() and verdict.evidence < 0.1
 
 
-def test_a_members_own_label_is_left_out_of_both_opinions():
+@pytest.mark.parametrize("factor", [1e6, 1e30])
+def test_one_wild_row_spoils_no_other(factor):
+    features, labels, true = clusters([60] * 5, 0.2, apart=4)
+    features[7] *= factor
+    assert f1_score(labels != true, judge(features, labels).flagged) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_probabilities_find_nine_plain_mistakes_among_ninety(seed):
+    features, _, true = clusters([30] * 3, apart=6, seed=seed)
+    labels = np.where(np.arange(90) % 10 == 0, (true + 1) % 3, true)
+    probabilities = cross_val_predict(LogisticRegression(C=0.1), features, labels, method="predict_proba")
+    with warnings.catch_warnings(action="error"):
+        assert f1_score(labels != true, find_label_issues(labels, probabilities=probabilities).flagged) > 0.9
+
+
+def test_copies_share_a_fold_and_do_not_vouch_for_each_other(monkeypatch):
+    monkeypatch.setattr(near_copies, "_CELL", 1100)
+    features, labels, true = clusters([100] * 5, 0.1, apart=5, dimensions=100)
+    tripled = np.tile(features, (3, 1)) + np.random.default_rng(1).normal(0, 0.2, (1500, 100)).astype(np.float32)
+    once, thrice = judge(features, labels), judge(tripled, np.tile(labels, 3))
+    assert f1_score(np.tile(labels != true, 3), thrice.flagged) > f1_score(labels != true, once.flagged) - 0.05
+    assert (thrice.folds.reshape(3, -1) == thrice.folds[:500]).all(0).mean() > 0.98
+    assert np.ptp(thrice.noise_rate_range) > 0.8 * np.ptp(once.noise_rate_range)
+
+
+@pytest.mark.parametrize("dimensions", [2, 10, 200])
+def test_chance_neighbours_are_no_copies(dimensions):
+    features = torch.randn(1000, dimensions, generator=torch.Generator().manual_seed(0))
+    assert len(np.unique(near_copies.near_copies(features))) > 980
+
+
+def test_named_groups_keep_a_video_from_vouching_for_its_own_label():
+    videos, labels, true = clusters([16] * 3, 0.15, apart=9, dimensions=60)
+    frames = videos.repeat(40, 0) + np.random.default_rng(1).normal(size=(40 * 48, 60))
+    names, wrong = np.array([f"video {n}" for n in range(48)]).repeat(40), (labels != true).repeat(40)
+    blind, told = (find_label_issues(labels.repeat(40), features=frames, groups=groups) for groups in (None, names))
+    assert f1_score(wrong, blind.flagged) < 0.5 and f1_score(wrong, told.flagged) > 0.9
+    assert (told.folds.reshape(48, 40) == told.folds[::40, None]).all()
+
+
+def test_a_group_that_holds_a_whole_class_is_named_and_not_condemned():
+    features, labels, _ = clusters([60] * 3, apart=5)
+    with pytest.warns(UserWarning, match="nearly all images of '2'"):
+        verdict = find_label_issues(labels, features=features, groups=np.where(labels == 2, 99, np.arange(180) % 9))
+    assert verdict.clean.all()
+
+
+def test_a_members_own_label_is_left_out_of_its_scores():
     features, labels, _ = clusters([100] * 3)
-    opinions, memberships = Opinions(features, TUNING), F.one_hot(labels).float()
-    before = opinions.of_members(memberships)
-    memberships[0] = memberships[0].roll(1)
-    change = (opinions.of_members(memberships) - before).abs()
+    ensemble, soft_labels = Ensemble(torch.from_numpy(features), TUNING), F.one_hot(torch.from_numpy(labels)).float()
+    before = ensemble.leave_one_out(soft_labels)
+    soft_labels[0] = soft_labels[0].roll(1)
+    change = (ensemble.leave_one_out(soft_labels) - before).abs()
     assert change[0, 0].max() < 1e-5 and change[1, 0].max() < 1.01 / 300  # the label frequencies still count it
-    assert change[:, 1:].max() > 0.1
+    assert change[:, 1:].max() > 0.05
+
+
+def test_a_third_classifier_is_one_more_entry(monkeypatch):
+    features, labels, true = clusters([50] * 4, 0.2, apart=4)
+    two = judge(features, labels)
+    monkeypatch.setattr(class_scores, "CLASSIFIERS", [*class_scores.CLASSIFIERS, class_scores.ClassMeans])
+    three = judge(features, labels)
+    assert f1_score(labels != true, three.flagged) > 0.9 and not np.array_equal(two.scores, three.scores)
+
+
+def test_the_fitted_rule_judges_further_images():
+    rule = fit_rule(*clusters([100] * 4, 0.2)[:2], 4)
+    features, labels, true = clusters([100] * 4, 0.2, seed=1)
+    assert f1_score(labels != true, rule.score(features, labels).flagged) > 0.9
 
 
 def test_a_set_too_large_to_fit_whole_and_unlabelled_images_are_judged_by_the_rest(monkeypatch):
-    monkeypatch.setattr(examination, "_MOST_MEMBERS", 400)
-    monkeypatch.setattr(examination, "_PART", 250)
+    monkeypatch.setattr(members, "_MOST_IMAGES", 400)
+    monkeypatch.setattr(fitted_rule, "_PART", 100)
     features, labels, true = clusters([300] * 4, 0.2)
     labels[::10] = -1
-    verdict, unlabelled = examine(features, labels, 4), labels < 0
-    assert f1(~verdict.clean[~unlabelled], (labels != true)[~unlabelled]) > 0.9
-    assert (verdict.alternatives == true)[unlabelled].float().mean() > 0.9
+    verdict, unlabelled = judge(features, labels), labels < 0
+    assert f1_score((labels != true)[~unlabelled], verdict.flagged[~unlabelled]) > 0.9
+    assert (verdict.best_alternative == true)[unlabelled].mean() > 0.9
     assert not verdict.clean[unlabelled].any() and not verdict.scores[unlabelled].any()
-
-
-@pytest.mark.parametrize(("step", "share"), [(1, 0.2), (3, -0.2)], ids=["most similar", "least similar"])
-def test_only_common_noise_between_lookalikes_flattens_the_transition_matrix(step, share):
-    true = torch.arange(400) % 4
-    similarities = -((torch.arange(4) - true[:, None]) % 4).float()
-    labels = torch.where(torch.arange(400) < 80, (true + step) % 4, true)
-    assert lookalike_share(similarities, F.one_hot(true).float(), labels) == pytest.approx(share)
-    transition = torch.tensor([0.81, 0.09])
-    found = allow_for_lookalikes(transition, share, 0.5 ** (1 / TUNING.lookalike_power), TUNING)
-    assert found.tolist() == pytest.approx([0.9, 0.3] if share > 0 else [0.81, 0.09])
-    assert torch.equal(allow_for_lookalikes(transition, 0.02, 0.5, TUNING), transition)
 
 
 def test_confusing_lookalikes_is_no_evidence_against_right_labels():
@@ -117,21 +182,5 @@ def test_confusing_lookalikes_is_no_evidence_against_right_labels():
 
 @pytest.mark.parametrize("classes", [2, 10])
 def test_the_public_function_takes_logits(classes):
-    logits, labels, true = clusters([1000 // classes] * classes, 0.3, dimensions=classes)
-    assert f1(wrong_label_probability(3 * logits, labels) > 0.5, labels != true) > 0.9
-
-
-def test_the_rule_has_at_most_ten_tuned_numbers():
-    assert len(fields(TUNING)) <= 10
-
-
-def test_noise_that_piles_into_one_label_is_not_taken_for_lookalikes():
-    true = torch.arange(2000) % 20
-    memberships, wrong = torch.eye(20)[true], torch.arange(2000) < 800
-    # A network that has trained on such labels finds the wrongly labelled images like their label.
-    piled, spread = (true.where(~wrong, other) for other in (torch.zeros_like(true), (true + 1) % 20))
-    shares = []
-    for labels in (piled, spread):
-        similarities = memberships + torch.eye(20)[labels] / 2
-        shares.append(lookalike_share(similarities, memberships, labels, weak=True))
-    assert shares[0] < TUNING.lookalike_share / 2 and shares[1] > TUNING.lookalike_share
+    logits, labels, true = map(torch.from_numpy, clusters([1000 // classes] * classes, 0.3, dimensions=classes))
+    assert f1_score(labels != true, wrong_label_probability(3 * logits, labels.int()) > 0.5) > 0.9

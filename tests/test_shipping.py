@@ -91,9 +91,11 @@ def test_onnx_gives_the_models_probabilities_and_its_card_works(mislabelled, tin
 def test_top_k_and_all_probabilities(mislabelled, photos):
     main(["predict", str(mislabelled), str(photos), "--top_k", "5", "--probabilities"])
     for row in read_csv(Path("predictions.csv")):
-        chances = {name: float(row[f"probability_{name}"]) for name in ("red", "green", "blue")}
-        ranked = [chances[row[column]] for column in ("predicted_label", "label_2", "label_3")]
-        assert ranked == sorted(chances.values(), reverse=True) and abs(sum(ranked) - 1) < 1e-4 and "label_4" not in row
+        by_class = {name: float(row[f"probability_{name}"]) for name in ("red", "green", "blue")}
+        ranked = [by_class[row[column]] for column in ("predicted_label", "label_2", "label_3")]
+        assert (
+            ranked == sorted(by_class.values(), reverse=True) and abs(sum(ranked) - 1) < 1e-4 and "label_4" not in row
+        )
 
 
 def test_evaluate_counts_the_confusions(mislabelled, capsys):

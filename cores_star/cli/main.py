@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import tyro
 
@@ -23,20 +24,24 @@ _HOW_TO_CONTINUE = {
 }
 
 
+def parse(arguments: list[str]) -> tuple[Any, ...]:
+    """The command and, for one that takes a recipe's flags too, those."""
+    training = arguments[0] in _HOW_TO_CONTINUE
+    parsed = tyro.cli(  # type: ignore[call-overload]
+        Inspect | Audit | Clean | Predict | Evaluate | Export | Compare | Selftest,
+        args=arguments,
+        prog="cores-star",
+        description=_DESCRIPTION,
+        use_underscores=True,
+        return_unknown_args=training,
+    )
+    return parsed if training else (parsed,)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with short_exits(lambda: _HOW_TO_CONTINUE.get(arguments[0], "")):
-        # These take a recipe's flags too.
-        training = arguments[0] in _HOW_TO_CONTINUE
-        parsed = tyro.cli(  # type: ignore[call-overload]
-            Inspect | Audit | Clean | Predict | Evaluate | Export | Compare | Selftest,
-            args=arguments,
-            prog="cores-star",
-            description=_DESCRIPTION,
-            use_underscores=True,
-            return_unknown_args=training,
-        )
-        command, *recipe_flags = parsed if training else (parsed,)
+        command, *recipe_flags = parse(arguments)
         tune_process()
         command.execute(*recipe_flags)
         leave_process_group()

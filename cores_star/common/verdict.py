@@ -24,6 +24,10 @@ class Verdict:
     """That each alternative is the true class. Where a rule gives them, a score is that of the label being wrong."""
     evidence: float | None = None
     """How well the classes could be told apart: 0 for no better than by guessing, 1 for perfectly."""
+    noise_rate_range: np.ndarray | None = None
+    """The least and the most that the share of wrong labels is likely to be."""
+    folds: np.ndarray | None = None
+    """The fold in which each image was judged. Near copies share one, and so do the user's groups."""
 
     @classmethod
     def from_scores(cls, labels: np.ndarray, scores: np.ndarray, threshold: float, **more: Any) -> Self:
@@ -69,7 +73,11 @@ class Verdict:
         """No label that a person has vouched for is flagged. Under every rule, a score of 0 is one to keep."""
         scores = np.where(trusted, self.scores.clip(max=0), self.scores)
         probabilities = None if self.probabilities is None else self.probabilities * ~trusted[:, None]
-        return replace(self, clean=self.clean | trusted, scores=scores, probabilities=probabilities)
+        limits = self.noise_rate_range
+        if limits is not None and trusted.any():
+            limits = limits * np.float32(scores.sum() / max(self.scores.sum(), 1e-12))
+        clean = self.clean | trusted
+        return replace(self, clean=clean, scores=scores, probabilities=probabilities, noise_rate_range=limits)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The fields that it has, as files hold them."""

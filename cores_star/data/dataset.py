@@ -9,6 +9,7 @@ import numpy as np
 
 from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError, listed
+from cores_star.common.groups import numbered_groups
 from cores_star.common.seeds import random_state
 from cores_star.common.verdict import UNLABELLED
 from cores_star.store.stacks import Stack, chunks, subset
@@ -37,6 +38,7 @@ class HeldOut:
     name: str = "test"
     """`validation` if they were cut from the noisy training set."""
     ids: list[str] = field(default_factory=list)
+    group_names: np.ndarray | None = None
     folder: Path | None = None
 
 
@@ -58,6 +60,8 @@ class TrainingData:
     pixel_range: tuple[float, float] | None = None
     sizes: np.ndarray | None = None
     """The width and height of each image's file."""
+    group_names: np.ndarray | None = None
+    """Each image's patient, video or batch, or "" for none."""
     decisions: dict[str, Decision] = field(default_factory=dict)
     """By id. The labels heed them already, and dropped images are gone."""
 
@@ -73,6 +77,10 @@ class TrainingData:
         return self.labels != UNLABELLED
 
     @cached_property
+    def groups(self) -> np.ndarray | None:
+        return None if self.group_names is None else numbered_groups(self.group_names)
+
+    @cached_property
     def trusted(self) -> np.ndarray:
         """Whether a person has vouched for each label."""
         if not self.decisions:
@@ -85,6 +93,8 @@ class TrainingData:
         checksum = hashlib.sha256(repr((self.images.shape, self.class_names)).encode())
         checksum.update(self.labels.astype("<i8").tobytes())
         checksum.update(self.trusted.nonzero()[0].astype("<i8").tobytes())
+        if self.groups is not None:
+            checksum.update(self.groups.astype("<i8").tobytes())
         parts = list(chunks(self.images))
         for rows in progress(parts, "Checking images", len(parts), "part"):
             checksum.update(np.ascontiguousarray(self.images[rows]).data)
@@ -104,6 +114,7 @@ class TrainingData:
             labels=self.labels[rows],
             ids=self.ids[rows],
             true_labels=true_labels,
+            group_names=None if self.group_names is None else self.group_names[rows],
         )
 
 

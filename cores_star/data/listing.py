@@ -30,6 +30,8 @@ class Listing:
     """What was decided or left out, for the user to read."""
     held_out: "Listing | None" = None
     decisions: dict[str, Decision] = field(default_factory=dict)
+    groups: dict[str, str] | None = None
+    """By id, if the layout has the column that --data.group_column names."""
 
     def where(self, chosen: Sequence[bool]) -> "Listing":
         return replace(self, ids=list(compress(self.ids, chosen)), labels=list(compress(self.labels, chosen)))

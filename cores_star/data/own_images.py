@@ -7,10 +7,11 @@ import numpy as np
 
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.seeds import random_state
+from cores_star.common.groups import numbered_groups
 from cores_star.common.verdict import UNLABELLED
 from cores_star.data.dataset import HeldOut, TrainingData, check_limits, seeded_subset
 from cores_star.data.decisions import reviewed, without_dropped
+from cores_star.data.holdout import validation_rows
 from cores_star.data.listing import Listing, class_names_of, locate
 from cores_star.data.reading.decoding import range_of_files
 from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, parse_range
@@ -38,6 +39,11 @@ class _Readable:
 def load_own_images(settings: DataConfig, seed: int, threads: int | None = None) -> TrainingData:
     root = Path(settings.root or ".")
     listing = _list(root, "--data.root", settings)
+    if settings.group_column and listing.groups is None:
+        raise CoresStarError(
+            f"{root} has no column {settings.group_column!r}. --data.group_column needs a table of paths and labels "
+            "that has it. Give such a table as --data.root, or drop the flag."
+        )
     if settings.review:
         listing = reviewed(listing, read_table(Path(settings.review), DataConfig()), settings.review)
     listing = without_dropped(listing)
@@ -61,7 +67,10 @@ def load_own_images(settings: DataConfig, seed: int, threads: int | None = None)
         test_labels = _numbered(test, class_names)
         parts["test"] = (test, test_labels, np.flatnonzero(test_labels != UNLABELLED))
     elif settings.held_share:
-        held = _validation_rows(rows, labels, settings.held_share, seed)
+        names = _group_names(listing, listing.ids)
+        held = validation_rows(
+            rows, labels, None if names is None else numbered_groups(names), settings.held_share, seed
+        )
         parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
     parts["training"] = (listing, labels, rows)
 
@@ -79,7 +88,12 @@ def load_own_images(settings: DataConfig, seed: int, threads: int | None = None)
         if not part.ids:
             raise CoresStarError(f"No labelled image is left for the {name} set. Check --data.{name}.")
         held_out = HeldOut(
-            images=part.images, labels=part.labels, name=name, ids=part.ids, folder=parts[name][0].folder
+            images=part.images,
+            labels=part.labels,
+            name=name,
+            ids=part.ids,
+            folder=parts[name][0].folder,
+            group_names=_group_names(parts[name][0], part.ids),
         )
     return TrainingData(
         images=training.images,
@@ -91,6 +105,7 @@ def load_own_images(settings: DataConfig, seed: int, threads: int | None = None)
         folder=listing.folder,
         pixel_range=pixel_range,
         sizes=training.sizes,
+        group_names=_group_names(listing, training.ids),
         decisions=listing.decisions,
     )
 
@@ -154,14 +169,8 @@ def _numbered(listing: Listing, class_names: list[str]) -> np.ndarray:
     return np.array([numbers[label] for label in listing.labels], dtype=np.int64)
 
 
-def _validation_rows(rows: np.ndarray, labels: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """The same share of every class, rounded so that no class loses its last image."""
-    random = random_state(seed, "validation")
-    held = []
-    for label in range(labels.max() + 1):
-        members = random.permutation(rows[labels[rows] == label])
-        held.append(members[: min(round(share * len(members)), max(len(members) - 1, 0))])
-    return np.sort(np.concatenate(held))
+def _group_names(listing: Listing, ids: list[str]) -> np.ndarray | None:
+    return None if listing.groups is None else np.array([listing.groups.get(image, "") for image in ids])
 
 
 def _load(

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cores_star.common.doubts import verdict_doubts
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.report.finding import Finding
 from cores_star.settings.config import Config
 
-_POOR_EVIDENCE = 0.6
 _LEAST_GAIN = 0.05  # of the way from guessing to perfect
 
 
@@ -51,7 +51,7 @@ class Outcome:
 
     @property
     def cautions(self) -> list[str]:
-        found, evidence = [], self.verdict.evidence
+        found = []
         if "quality" in self.findings and (blank := self.findings["quality"].metrics["blank"]) > len(self.data) / 2:
             found.append(
                 f"{blank:,} of {len(self.data):,} images are blank as they were read. Look at them in the report; "
@@ -62,13 +62,9 @@ class Outcome:
                 "The model is no better than chance, so its flags mean nothing. Check that the labels belong to these "
                 "images; then try --preset pretrained, more epochs or a lower learning rate."
             )
-        elif evidence is not None and evidence < _POOR_EVIDENCE:
-            remedy = "Try --preset pretrained" if self.in_sample else "Try --preset pretrained-large"
-            found.append(
-                f"The evidence is poor: the model can hardly tell these classes apart ({evidence:.2f}, where 0 "
-                "is guessing and 1 is perfect). Many wrong labels may be missed, and a flag may be just a hard image. "
-                f"{remedy}, another --model.name, or more images."
-            )
+        else:
+            preset = "pretrained" if self.in_sample else "pretrained-large"
+            found += verdict_doubts(self.verdict, f"Try --preset {preset}, another --model.name, or more images.")
         return found
 
     def _no_better_than_guessing(self) -> bool:

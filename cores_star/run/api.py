@@ -31,6 +31,7 @@ def train(
     network: nn.Module | None = None,
     test: Any = None,
     class_names: Sequence[str] | None = None,
+    groups: Any = None,
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     resume: bool = False,
@@ -43,6 +44,7 @@ def train(
         network: Your own, from float images in [0, 1] to one logit per class. It is trained in place.
         test: Held-out (images, labels), or a Dataset.
         class_names: In the order of the logits. Default: the sorted distinct labels.
+        groups: Each image's patient, video or batch. A label is judged by the other groups' labels alone.
         settings: Recipe flags by name, such as `{"sieve.epochs": 10}`.
     """
     chosen = flatten(settings or {}) | {"data.name": "arrays"}
@@ -53,5 +55,6 @@ def train(
     out = None if out is None else Path(out)
     # A program often gives one dictionary of settings to several networks or methods.
     config = resolve_run({"data.name": "arrays"}, chosen, None, out, resume, unused="warn")
-    folder, metrics = run(config, out, resume, given=from_memory(images, labels, test, class_names), network=network)
+    given = from_memory(images, labels, test, class_names, groups)
+    folder, metrics = run(config, out, resume, given=given, network=network)
     return Run(folder, metrics, load_model(folder, network))

@@ -1,7 +1,7 @@
 """A linear head's accuracy on new images, and the temperature at which its confidence matches that.
 
-Neither uses held-out images. Cross-validation heads are trained on four fifths of the training images and scored on
-the rest, against the verdict's soft labels, so that wrong labels do not count as the model's mistakes.
+Neither uses held-out images. Cross-validation heads are trained and scored on the verdict's folds, which keep copies
+together, and against its soft labels, so that wrong labels do not count as the model's mistakes.
 """
 
 import math
@@ -12,6 +12,7 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor, nn
 
 from cores_star.common.console import progress
+from cores_star.common.groups import assign_folds
 from cores_star.common.verdict import Verdict
 from cores_star.engine.batching import cut, shuffled
 from cores_star.engine.evaluation import per_image
@@ -20,7 +21,6 @@ from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.methods.base import LabelledObjective, Session
 from cores_star.models.classifier import linear_head
 
-_FOLDS = 5
 _ENOUGH_SCORED, _MOST_SCORED = 1500, 10_000
 _MOST_CROSS_VALIDATED = 100_000  # a head cannot learn more images by heart, so it is scored itself
 _WIDEST_FACTOR = 10
@@ -70,7 +70,12 @@ def calibrate(session: Session, verdict: Verdict) -> tuple[float, float]:
 
 def _cross_validate(session: Session, verdict: Verdict, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The rows of enough folds, and their out-of-fold logits."""
-    folds = rows.tensor_split(min(_FOLDS, len(rows)))
+    # A split from before version 3 has none.
+    numbers = (
+        verdict.folds if verdict.folds is not None else assign_folds(np.arange(len(verdict.labels)), verdict.labels)
+    )
+    fold_of = torch.from_numpy(numbers)[rows]
+    folds = [rows[fold_of == fold] for fold in fold_of.unique()]
     folds, parts = folds[: math.ceil(_ENOUGH_SCORED / len(folds[0]))], []
     for fold in progress(folds, "Calibrating", len(folds), "fold"):
         others = rows[~torch.isin(rows, fold)]

@@ -1,17 +1,21 @@
 """The adaptive rule's verdict for people who have a model already."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
 
-from cores_star.common.errors import CoresStarError
+from cores_star.common.doubts import group_doubts, verdict_doubts
+from cores_star.common.errors import CoresStarError, brief, listed
+from cores_star.common.groups import numbered_groups
 from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.data.dataset import check_limits
-from cores_star.data.sources.in_memory import numbered_labels
-from cores_star.methods.adaptive.examination import examine
+from cores_star.data.sources.in_memory import group_names_of, numbered_labels
+from cores_star.methods.adaptive.fitted_rule import fit_rule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,25 +26,26 @@ class LabelIssues(Verdict):
 
 
 def find_label_issues(
-    labels: Any, *, features: Any = None, probabilities: Any = None, class_names: Sequence[str] | None = None
+    labels: Any,
+    *,
+    features: Any = None,
+    probabilities: Any = None,
+    class_names: Sequence[str] | None = None,
+    groups: Any = None,
 ) -> LabelIssues:
-    """Judge labels by either of two inputs, each with a row per image.
+    """Judge labels by either of two inputs, each with a row per image. Warns where they leave the verdict in doubt.
 
     Args:
         labels: Numbers or names. -1 and None mark unlabelled images.
         features: From a model that has not learnt these labels, such as a pretrained one.
         probabilities: Out of sample, as cross-validation gives them, with a column per class.
         class_names: What label numbers stand for. Default: the sorted distinct labels.
+        groups: Each image's patient, video or batch. A label is judged by the other groups' labels alone.
     """
     if (features is None) == (probabilities is None):
         raise CoresStarError("Pass either features= or probabilities=.")
-    given = probabilities if features is None else features
-    values = given.detach().float().cpu().numpy() if torch.is_tensor(given) else np.asarray(given, np.float32)
     numbers, names = numbered_labels(labels, class_names)
-    if values.ndim != 2 or len(values) != len(numbers) or not values.size or not np.isfinite(values).all():
-        raise CoresStarError(
-            f"Expected {len(numbers):,} rows of finite numbers, one a label; got shape {values.shape}."
-        )
+    values = _rows(probabilities if features is None else features, len(numbers))
     check_limits(len(numbers), names)
     if len(np.unique(numbers[numbers != UNLABELLED])) < 2:
         raise CoresStarError("Fewer than two classes have a label. Label images of at least two.")
@@ -49,5 +54,26 @@ def find_label_issues(
             raise CoresStarError("Each row of probabilities must sum to 1. Pass logits as features= instead.")
         # The logarithm gives back the logits. The floor keeps a model's zeros from outweighing all else.
         values = np.log(values + 0.01 / values.shape[1])
-    verdict = examine(values, torch.from_numpy(numbers), len(names))
+    together = None if groups is None else numbered_groups(group_names_of(groups, len(numbers)))
+    # Images with equal probabilities need be no copies.
+    verdict = fit_rule(values, numbers, len(names), together, find_copies=features is not None).verdict
+    remedy = "Pass the features of a better model, or more images."
+    for doubt in (*group_doubts(together, numbers, names), *verdict_doubts(verdict, remedy)):
+        warnings.warn(doubt, stacklevel=2)
     return LabelIssues(**vars(verdict), class_names=names)
+
+
+def _rows(given: Any, count: int) -> np.ndarray:
+    if torch.is_tensor(given):
+        given = given.detach().to_dense().float().cpu()
+    try:
+        values = np.asarray(given.toarray() if issparse(given) else given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise CoresStarError(f"Expected {count:,} rows of numbers, one a label ({brief(error)}).") from error
+    if values.ndim != 2 or len(values) != count or not values.size:
+        raise CoresStarError(f"Expected {count:,} rows of numbers, one a label; got shape {values.shape}.")
+    if len(broken := np.flatnonzero(~np.isfinite(values).all(1))):
+        raise CoresStarError(
+            f"These rows, counted from 0, hold NaN or infinity: {listed(broken.tolist())}. Leave them out."
+        )
+    return values

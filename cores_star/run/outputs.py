@@ -52,6 +52,8 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     if verdict.evidence is not None:
         metrics["estimated_noise_rate"] = verdict.estimated_noise_rate
         metrics["evidence"] = verdict.evidence
+    if verdict.noise_rate_range is not None:
+        metrics["noise_rate_range"] = verdict.noise_rate_range.tolist()
     if data.true_labels is not None:
         metrics["noise_rate"] = float((data.labels != data.true_labels)[verdict.labelled].mean())
         metrics["detection"] = detection(data, verdict)
@@ -103,6 +105,8 @@ def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> st
         lines["Flagged as wrong"] += "; a method without a sieve misses many, so use --method star to find them"
     if "estimated_noise_rate" in metrics:
         lines["Estimated wrong"] = f"{metrics['estimated_noise_rate']:.1%} of the labels"
+    if "noise_rate_range" in metrics:
+        lines["Estimated wrong"] += "; likely {:.1%} to {:.1%}".format(*metrics["noise_rate_range"])
     if metrics["test_accuracy"] is not None:
         lines["Test accuracy"] = f"{metrics['test_accuracy']:.2%}"
     if "validation_accuracy" in metrics:

@@ -11,7 +11,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from cores_star.common.console import say
+from cores_star.common.console import say, warn
+from cores_star.common.doubts import group_doubts
 from cores_star.common.errors import CoresStarError
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
@@ -46,6 +47,8 @@ def read_data(config: Config, given: TrainingData | None, runtime: Runtime) -> t
     tracker_names(config.log_with)  # an unknown one is refused before the data is read
     data = load_data(config, given)
     say(_describe(data))
+    for doubt in group_doubts(data.groups, data.labels, data.class_names):
+        warn(doubt)
     return data, make_plan(config, int(data.labelled.sum()), data.classes)
 
 
@@ -124,6 +127,8 @@ def _describe(data: TrainingData) -> str:
     text = f"{len(data):,} training images in {data.classes} classes"
     if not labelled.all():
         text += f", {int((~labelled).sum()):,} of them unlabelled"
+    if data.groups is not None:
+        text += f"; {len(np.unique(data.groups)):,} groups"
     if data.decisions:
         text += f"; {int(data.trusted.sum()):,} reviewed labels are trusted"
     if data.held_out:

@@ -35,7 +35,7 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
         )
     out.mkdir(parents=True, exist_ok=True)
     found = probabilities_of(classifier, listing, settings.skip_unreadable, "--data.skip_unreadable")
-    if not (rows := [(numbers[listing.labels[row]], chances.argmax(), chances.max()) for row, chances in found]):
+    if not (rows := [(numbers[listing.labels[row]], values.argmax(), values.max()) for row, values in found]):
         raise CoresStarError(f"No labelled image in {images} can be read. Check it with: cores-star inspect")
     labels, predicted, confidence = map(np.array, zip(*rows, strict=True))
     confusion = np.zeros((len(names),) * 2, np.int32)

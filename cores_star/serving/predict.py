@@ -45,10 +45,10 @@ def predict_files(
 
     def rows() -> Iterator[list[str]]:
         nonlocal written
-        for row, chances in probabilities_of(classifier, listing, skip_unreadable, "--skip_unreadable"):
-            written, best = written + 1, (-chances).argsort(stable=True)[:top_k]
-            ranked = [cell for label in best for cell in (names[label], f"{chances[label]:.4f}")]
-            yield [listing.ids[row], *ranked, *(f"{chance:.6f}" for chance in chances if probabilities)]
+        for row, values in probabilities_of(classifier, listing, skip_unreadable, "--skip_unreadable"):
+            written, best = written + 1, (-values).argsort(stable=True)[:top_k]
+            ranked = [cell for label in best for cell in (names[label], f"{values[label]:.4f}")]
+            yield [listing.ids[row], *ranked, *(f"{value:.6f}" for value in values if probabilities)]
 
     write_csv(out, header, rows())
     say(f"Wrote {written:,} predictions to {out}")
@@ -77,8 +77,8 @@ def probabilities_of(
             pixels = np.stack(list(readable.values()))
             if channels == 1:
                 pixels = np.tensordot(_LUMA, pixels, (0, 1)).round().astype(np.uint8)[:, None]
-            chances = classifier(torch.from_numpy(pixels).to(device)).softmax(1).cpu().numpy()
-            yield from zip(readable, chances, strict=True)
+            values = classifier(torch.from_numpy(pixels).to(device)).softmax(1).cpu().numpy()
+            yield from zip(readable, values, strict=True)
     report_problems(problems, skip, flag)
 
 

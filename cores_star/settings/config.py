@@ -51,6 +51,8 @@ class DataConfig(Section):
     """The table's column of labels, likewise."""
     part_column: str | None = None
     """The table's column that says train, val or test. None: one named split, subset or set. Empty: none."""
+    group_column: str | None = None
+    """The table's column that names each image's patient, video or batch. A group is never split for scoring."""
     sheet: str | None = None
     """The workbook's sheet. None: the only one with paths and labels."""
     encoding: str | None = None

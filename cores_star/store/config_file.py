@@ -13,7 +13,7 @@ from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings, check_settings, flatten
 from cores_star.store.migrations import settings_from_version_1
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MOST_BYTES = 2**20
 _LIBRARIES = ("cores-star", "torch", "torchvision", "kornia", "accelerate", "numpy")
 _RECORDS = ("format_version", "versions", "data_fingerprint")

@@ -15,9 +15,10 @@ from cores_star.store.config_file import checked_settings
 from cores_star.store.migrations import verdict_from_version_2
 
 FORMAT_VERSION = 3
-# Each array's kinds of number, and its axes. The first of any counts the images.
+# Each array's kinds of number, and its axes.
 _REQUIRED = {"ids": ("iU", 1), "labels": ("i", 1), "clean": ("b", 1), "scores": ("f", 1)}
-_OPTIONAL = {"alternatives": ("i", 2), "probabilities": ("f", 2), "evidence": ("f", 0)}
+_OPTIONAL = {"alternatives": ("i", 2), "probabilities": ("f", 2), "folds": ("i", 1)}
+_OF_THE_WHOLE = {"evidence": (), "noise_rate_range": (2,)}
 _REMEDY = "Pass the split.npz of a run, or the authors' *_noise_pred.npy."
 
 
@@ -82,7 +83,10 @@ def _check_arrays(stored: dict[str, np.ndarray]) -> None:
     present = _REQUIRED | {name: form for name, form in _OPTIONAL.items() if name in stored}
     for name, (kinds, axes) in present.items():
         values = stored[name]
-        if values.dtype.kind not in kinds or values.ndim != axes or (axes and len(values) != len(stored["ids"])):
+        if values.dtype.kind not in kinds or values.ndim != axes or len(values) != len(stored["ids"]):
+            raise ValueError(f"{name} has the wrong length or type")
+    for name, shape in _OF_THE_WHOLE.items():
+        if name in stored and (stored[name].dtype.kind != "f" or stored[name].shape != shape):
             raise ValueError(f"{name} has the wrong length or type")
 
 

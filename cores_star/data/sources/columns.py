@@ -28,6 +28,7 @@ class Columns:
     path: int
     label: int | None
     part: int | None
+    group: int | None
     width: int
     header: list[str] | None
 
@@ -40,6 +41,7 @@ def find_columns(table: Path, row: list[str], first: bool, settings: DataConfig,
     chosen = settings.path_column, settings.label_column
     paths = matching(row, chosen[0], _PATH_NAMES)
     labels = matching(row, chosen[1], LABEL_NAMES) if labelled else []
+    group = next(iter(matching(row, settings.group_column, ())), None)
     if paths and (labels or not labelled) and not has_image_suffix(row[paths[0]]):
         for role, columns in (("path", paths), ("label", labels)):
             if len(columns) > 1:
@@ -52,11 +54,11 @@ def find_columns(table: Path, row: list[str], first: bool, settings: DataConfig,
             raise CoresStarError(
                 f"{table} has no column {settings.part_column!r}; found {listed(row)}. Check --data.part_column."
             )
-        return Columns(paths[0], next(iter(labels), None), next(iter(parts), None), len(row), row)
+        return Columns(paths[0], next(iter(labels), None), next(iter(parts), None), group, len(row), row)
     if first and all(name is None or name.isdecimal() for name in chosen):
         path, label = (int(name or default) - 1 for name, default in zip(chosen, (1, 2), strict=True))
         if 0 <= path < len(row) and has_image_suffix(row[path]) and (0 <= label < len(row) or not labelled):
-            return Columns(path, label if labelled else None, None, len(row), None)
+            return Columns(path, label if labelled else None, None, group, len(row), None)
     return None
 
 

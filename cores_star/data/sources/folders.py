@@ -36,9 +36,9 @@ def _under(root: Path, listing: Listing) -> Listing:
         return listing
     prefix = listing.folder.relative_to(root)
     decisions = {(prefix / image).as_posix(): decision for image, decision in listing.decisions.items()}
-    return replace(
-        listing, folder=root, ids=[(prefix / image).as_posix() for image in listing.ids], decisions=decisions
-    )
+    groups = listing.groups and {(prefix / image).as_posix(): group for image, group in listing.groups.items()}
+    ids = [(prefix / image).as_posix() for image in listing.ids]
+    return replace(listing, folder=root, ids=ids, decisions=decisions, groups=groups)
 
 
 def _list_part(folder: Path, settings: DataConfig) -> Listing:

@@ -1,6 +1,7 @@
 """Images and labels as the Python API receives them: arrays, lists and torch Datasets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from cores_star.data.reading.objects import read_pixels
 from cores_star.store.stacks import Stack, subset
 
 
-def from_memory(images: Any, labels: Any, test: Any, class_names: Sequence[str] | None) -> TrainingData:
+def from_memory(
+    images: Any, labels: Any, test: Any, class_names: Sequence[str] | None, groups: Any = None
+) -> TrainingData:
     pixels, given, pixel_range = _read(images, labels)
     own_names = _own_names(images, given)
     names, numbers = _classes(given, own_names if class_names is None else class_names)
@@ -41,7 +44,15 @@ def from_memory(images: Any, labels: Any, test: Any, class_names: Sequence[str] 
         source_size=len(pixels),
         held_out=held_out,
         pixel_range=pixel_range,
+        group_names=None if groups is None else group_names_of(groups, len(pixels)),
     )
+
+
+def group_names_of(groups: Any, count: int) -> np.ndarray:
+    items = _items(groups)
+    if len(items) != count or any(isinstance(item, list | tuple | set) for item in items):
+        raise CoresStarError(f"Pass one group for each of the {count:,} images: a name, a number, or None for none.")
+    return np.array(["" if _is_missing(item) else str(item) for item in items])
 
 
 def numbered_labels(labels: Any, class_names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:
@@ -71,6 +82,11 @@ def _own_names(dataset: Any, labels: np.ndarray) -> list[str] | None:
 
 
 def _read(images: Any, labels: Any, pixel_range: PixelRange = None) -> tuple[Stack, np.ndarray, PixelRange]:
+    if isinstance(images, str | PurePath):
+        raise CoresStarError(
+            f"train takes images in memory, not a path. Run: accelerate launch -m cores_star.recipes.images_star "
+            f"--data.root {images}"
+        )
     if not (count := len(images)):
         raise CoresStarError("There are no images. Pass at least one of each class.")
     if count > MOST_LISTED:
@@ -83,24 +99,34 @@ def _read(images: Any, labels: Any, pixel_range: PixelRange = None) -> tuple[Sta
     return pixels, _labels(found) if labels is None else given, pixel_range
 
 
+def _items(values: Any) -> list[Any]:
+    """Plain Python values, from a list, an array, a tensor, or a table. A single column gives its cells."""
+    values = values.to_numpy(object) if hasattr(values, "iloc") else values
+    values = values.toarray() if hasattr(values, "toarray") else values
+    if isinstance(values, str | PurePath) or not isinstance(values, Iterable):
+        raise CoresStarError(f"Expected an entry for each image, not {values!r}. Pass a list or an array.")
+    values = values.tolist() if hasattr(values, "tolist") else values
+    items = [item.tolist() if hasattr(item, "tolist") else item for item in values]
+    return [item[0] if isinstance(item, list) and len(item) == 1 else item for item in items]
+
+
+def _is_missing(item: Any) -> bool:
+    # pandas' NA is neither text nor a number, and cannot be compared.
+    return item is None or type(item).__name__ in ("NAType", "NaTType") or item != item
+
+
 def _labels(labels: Any) -> np.ndarray:
     """Whole numbers with -1 for a missing label, or names with "" for one."""
-    items = [
-        item.tolist() if hasattr(item, "tolist") else item
-        for item in (labels.tolist() if hasattr(labels, "tolist") else labels)
-    ]
+    items = _items(labels)
     if any(isinstance(item, list | tuple | set) for item in items):
         if not all(
             isinstance(row, list | tuple) and len(row) == len(items[0]) > 1 and set(row) <= {0, 1} and sum(row) <= 1
             for row in items
         ):
             raise CoresStarError("Some images have a list of labels. Pass one label per image, or one-hot rows.")
-        items = [row.index(1) if any(row) else None for row in items]
-    # pandas' NA is neither text nor a number, and cannot be compared.
-    items = [
-        None if type(item).__name__ in ("NAType", "NaTType") or item != item or item == UNLABELLED else item
-        for item in items
-    ]
+        names = list(getattr(labels, "columns", range(len(items[0]))))
+        items = [names[row.index(1)] if any(row) else None for row in items]
+    items = [None if _is_missing(item) or item == UNLABELLED else item for item in items]
     if not all(item is None or isinstance(item, int | float) for item in items):
         return np.array(["" if item is None else str(item) for item in items])
     array = np.array([UNLABELLED if item is None else item for item in items], dtype=float)

@@ -72,6 +72,7 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
     entries: dict[str, tuple[str, str, str]] = {}
     conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
     marks: dict[str, tuple[str, str]] = {}
+    groups: dict[str, str] = {}
     review, previous = columns.named("review"), columns.named("previous_label")
     # A run's label_issues.csv names the folder that its ids are relative to.
     folder_column, folder = columns.named("folder") if columns.named("given_label") is not None else None, ""
@@ -100,6 +101,8 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
             conflicts.append(f"{written} is {first_label!r} and {label!r}")
         entries[key] = (first_written, first_label or label, part)
         folder = folder or _cell(row, folder_column)
+        if group := tidy(_cell(row, columns.group)):
+            groups[first_written] = group
         if mark := _cell(row, review):
             marks[first_written] = (mark, tidy(_cell(row, previous)))
     if conflicts:
@@ -112,6 +115,7 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
     ids, labels, parts = map(list, zip(*(entries[key] for key in sorted(entries)), strict=True))
     listing = Listing(Path(settings.images) if settings.images else _image_folder(path, ids, folder), ids, labels)
     listing = replace(listing, decisions=marked_decisions(path, listing, marks))
+    listing = replace(listing, groups=None if columns.group is None else groups)
     if folder and not settings.label_column:
         listing = listing.noting("Labels come from given_label; --data.label_column suggested_label accepts all.")
     if listing.folder != path.parent:

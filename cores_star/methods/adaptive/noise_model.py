@@ -1,113 +1,134 @@
-"""The chance of each given label, and its fit by penalised likelihood.
+"""The probability of each given label, from an image's class scores. docs/method.md explains the terms.
 
-    P(class k | image) = softmax(weights . opinions + offsets)_k
-    P(label y | image) = sum_k P(class k | image) * transition[k, y]
+    P(class k | image)          = softmax_k(weights . scores + offsets)
+    P(label y | class k, image) ∝ odds[k, y] * exp(tilt * looks_y),   with odds[k, k] = 1
+    P(class k | image, label y) ∝ the product of the two
 
-The log odds of a wrong label are one rate for all, plus a term for the label, plus a term for the pair. Priors draw the
-terms to 0 and the rate to no noise, so a weak model's mistakes count as its own doubt unless the labels insist.
+`looks` are the image's class scores on one scale. With no tilt, the odds are those of a transition matrix.
 """
 
-import math
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
+from cores_star.common.verdict import UNLABELLED
 from cores_star.methods.adaptive.tuning import Tuning
 
-_STEPS = 25
-_MOST_HISTORY = 2**25  # the search remembers each step, with a number for every pair of classes
+USUAL_LOG_ODDS = -2.0  # of a wrong label, before any is seen: 12%
+_LARGEST_EXPONENT = 30
+_NEVER = -1e4
+_ROUNDING = 1e-4  # scores that vary less than this say nothing
+_LEAST_SPREAD = 0.1  # where all images are equally clear, their differences are no ambiguity
 
 
-class NoiseModel(nn.Module):
-    def __init__(self, classes: int, tuning: Tuning) -> None:
-        super().__init__()
-        self.classes, self.tuning = classes, tuning
-        self.units, self.log_sizes = torch.ones(2), torch.zeros(classes)
-        self._weights, self._offsets, self._rate, self._labels, self._pairs = (
-            nn.Parameter(torch.zeros(shape)) for shape in (2, classes, (), classes, (classes, classes))
+@dataclass(frozen=True, kw_only=True)
+class Geometry:
+    """What one fold's classifiers say of all images. It must owe nothing to that fold's labels."""
+
+    units: Tensor
+    """Each classifier's deviation."""
+    saturation: float
+    lead_spread: Tensor
+    """The deviation of the best class's lead over the next. It is the unit of `looks`."""
+    resemblance: Tensor
+    """[k, y]: how far class y trails on the typical image that looks most like class k."""
+    reliability: float
+
+    @classmethod
+    def of(cls, scores: Tensor, tuning: Tuning) -> Self:
+        _, images, classes = scores.shape
+        units = scores.std((1, 2), keepdim=True).clamp(min=_ROUNDING)
+        looks = _saturated(scores / units, tuning.saturation).mean(0)
+        best, leaders = looks.topk(2)
+        leads = best[:, 0] - best[:, 1]
+        lead_spread = leads.std().clamp(min=_LEAST_SPREAD * (1 + float(leads.mean())))
+        trails = (looks - best[:, :1]) / lead_spread
+        sums = torch.zeros(classes, classes).index_add_(0, leaders[:, 0], trails)
+        usual_trail = trails.sum(1).mean() / (classes - 1)
+        counts = leaders[:, 0].bincount(minlength=classes)[:, None]
+        return cls(
+            units=units,
+            saturation=tuning.saturation,
+            lead_spread=lead_spread,
+            resemblance=(sums + tuning.few_images * usual_trail) / (counts + tuning.few_images + 1e-6),
+            reliability=images / (images + classes * tuning.few_images),
         )
 
-    # The factors give all parameters a like curvature, which speeds the search and leaves its goal alone.
-    def _terms(self) -> tuple[Tensor, Tensor, Tensor]:
-        root = math.sqrt(self.classes)
-        return root * self._offsets, root / 3 * self._labels, self.classes / 3 * self._pairs
-
-    def _opinion_weights(self) -> Tensor:
-        return (2 * self._weights).exp() / self.units
-
-    def prediction(self, opinions: Tensor) -> Tensor:
-        """Class probabilities before the label is seen."""
-        return (torch.tensordot(self._opinion_weights(), opinions, 1) + (self.log_sizes + self._terms()[0])).softmax(1)
-
-    def transition(self) -> Tensor:
-        _, labels, pairs = self._terms()
-        odds = self._rate - 2 - math.log(self.classes - 1) + labels + pairs
-        return (odds * (1 - torch.eye(self.classes))).softmax(1)
-
-    def _penalty(self, transition: Tensor, images: int) -> Tensor:
-        offsets, labels, pairs = self._terms()
-        # Student's t: most pairs are alike, but a few may be confused all the time.
-        heavy = 2 * (pairs / self.tuning.pair_spread).square().div(3).log1p().sum()
-        heavy = heavy * math.sqrt(max(images / self.classes / self.tuning.trusted_images, 1))
-        innocence = (1 + self.tuning.innocence / self.classes) * transition.diagonal().log().sum()
-        return (offsets.square().sum() + labels.square().sum() + self._weights.square().sum()) / 2 + heavy - innocence
-
-    @torch.no_grad()
-    def assume_even_classes(self, labels: Tensor) -> None:
-        """Start from classes of one size, whose commonest labels are so because they attract wrong images."""
-        counts = labels.bincount(minlength=self.classes) + 1.0
-        excess = (counts - counts.median()).clamp(min=0) + counts.median() / 100
-        odds = (excess / (counts.sum() - excess.sum()).clamp(min=1)).log() + 2 + math.log(self.classes - 1)
-        root = math.sqrt(self.classes)
-        self._offsets.copy_((counts.median() / counts).log() / root)
-        self._rate.copy_(odds.median())
-        self._labels.copy_((odds - odds.median()) * 3 / root)
-
-    def fit(self, opinions: Tensor, labels: Tensor) -> float:
-        """Carries on from the last fit. Returns the penalised loss."""
-        self.units = opinions.std((1, 2)).clamp(min=1e-6)
-        leads, certainty = _separation(opinions)
-        self.log_sizes = (labels.bincount(minlength=self.classes) + 1).log()
-        history = min(max(_MOST_HISTORY // self.classes**2, 2), 100)
-        search = torch.optim.LBFGS(
-            self.parameters(), max_iter=_STEPS, history_size=history, line_search_fn="strong_wolfe"
-        )
-
-        def loss() -> Tensor:
-            search.zero_grad()
-            prediction, transition = self.prediction(opinions), self.transition()
-            chances = (prediction * F.embedding(labels, transition.T.contiguous())).sum(1)
-            # Unchecked, a class swallows its lookalike, and the other's labels all pass for mistakes.
-            growth = (prediction.sum(0) + 1).log() - self.log_sizes
-            swallowing = (growth - growth.median().clamp(min=0) - self.tuning.free_growth).relu().square().mean()
-            value = (self._penalty(transition, len(labels)) - (chances + 1e-12).log().sum()) / len(labels)
-            timidity = (self.tuning.separation * certainty - self._opinion_weights() @ leads).relu().square() / (
-                1 + certainty
-            ) ** 2
-            value = value + swallowing + timidity
-            value.backward()
-            return value.detach()
-
-        search.step(loss)
-        with torch.enable_grad():
-            return float(loss())
+    def standard(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores as they are weighed, and the `looks`, which are 0 for the best class."""
+        standard = _saturated(scores / self.units, self.saturation)
+        looks = standard.mean(0) / self.lead_spread
+        return standard, looks - looks.amax(1, keepdim=True)
 
 
-def _separation(opinions: Tensor) -> tuple[Tensor, float]:
-    """Where images fall into tight clusters, the labels cannot say whether a stray one is doubt or noise. The gap can.
-
-    A lead with mean m and variance v gives log odds of about m² / v. Leads that only chance made stay below 2 by that.
-    Returns each opinion's mean lead of the nearest class over the next, and the log odds that the gap vouches for.
-    """
-    nearest = opinions[0].topk(2).indices
-    first, second = opinions.gather(2, nearest.expand(2, -1, -1)).unbind(2)
-    leads, leader = first - second, nearest[:, 0]
-    means = leader.bincount(leads[0]) / leader.bincount().clamp(min=1)
-    log_odds = leads[0].mean().square() / (leads[0] - means[leader]).square().mean().clamp(min=1e-8)
-    return leads.mean(1), float((log_odds - 2).clamp(0, 10))
+def _saturated(values: Tensor, limit: float) -> Tensor:
+    return limit * (values / limit).asinh()
 
 
-def posterior(prediction: Tensor, transition: Tensor, labels: Tensor) -> Tensor:
-    """Class probabilities once the label is seen. The unlabelled -1 says nothing."""
-    return F.normalize(prediction * F.pad(transition.T, (0, 0, 0, 1), value=1.0)[labels] + 1e-30, p=1, eps=0)
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """The fitted values."""
+
+    log_weights: Tensor
+    """Of each classifier."""
+    class_weights: Tensor
+    """[classifiers, classes]: added to those, since a rare or varied class's scores are on a scale of their own."""
+    offsets: Tensor
+    """How much commoner each class is than its label, as a logarithm."""
+    rate: Tensor
+    """Added to the log odds of any wrong label."""
+    by_class: Tensor
+    by_label: Tensor
+    by_pair: Tensor
+    """Added for one true class, for one wrong label, and for both together."""
+    ambiguity: Tensor
+    """1 for mistakes that follow the picture as people's do, 0 for those that ignore it."""
+
+    @property
+    def weights(self) -> Tensor:
+        return (self.log_weights[:, None] + self.class_weights).exp()
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseModel:
+    geometry: Geometry
+    terms: Terms
+    log_label_counts: Tensor
+    tuning: Tuning
+
+    @property
+    def tilt(self) -> Tensor:
+        return self.terms.ambiguity * self.tuning.image_tilt * self.geometry.reliability
+
+    def typical_log_odds(self) -> Tensor:
+        """[k, y]: of label y against the right one, on a typical image of class k."""
+        terms, resemblance = self.terms, self.geometry.resemblance
+        right = torch.eye(len(resemblance), dtype=torch.bool)
+        lean = (terms.ambiguity * self.tuning.class_tilt + self.tilt) * resemblance
+        which_label = (lean + terms.by_label + terms.by_pair).masked_fill(right, _NEVER).log_softmax(1)
+        any_label = USUAL_LOG_ODDS + terms.rate + terms.by_class
+        return (any_label[:, None] + which_label).masked_fill(right, 0)
+
+    def odds(self) -> Tensor:
+        # The typical image's own tilt is taken out, since `looks` put it back.
+        log_odds = (self.typical_log_odds() - self.tilt * self.geometry.resemblance).clone().fill_diagonal_(0)
+        return log_odds.clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).exp()
+
+    def class_probabilities(self, standard: Tensor) -> Tensor:
+        logits = (self.terms.weights[:, None] * standard).sum(0)
+        return (logits + (self.log_label_counts + self.terms.offsets)).softmax(1)
+
+    def joint(self, standard: Tensor, looks: Tensor, labels: Tensor) -> Tensor:
+        """[image, k]: P(class k, the given label | image)."""
+        odds, tilts = self.odds().T.contiguous(), (self.tilt * looks).clamp(min=-_LARGEST_EXPONENT).exp()
+        of_the_label = F.embedding(labels, odds) * tilts.gather(1, labels[:, None])
+        return self.class_probabilities(standard) * of_the_label / (tilts @ odds)
+
+    def posterior(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """Class probabilities once the label is seen. For an unlabelled image, those before."""
+        standard, looks = self.geometry.standard(scores)
+        seen = F.normalize(self.joint(standard, looks, labels.clamp(min=0)) + 1e-37, p=1, eps=0)
+        return torch.where((labels == UNLABELLED)[:, None], self.class_probabilities(standard), seen)

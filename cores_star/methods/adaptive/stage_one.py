@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from cores_star.common.verdict import Verdict
-from cores_star.methods.adaptive.examination import THRESHOLD, examine_session
+from cores_star.methods.adaptive.examination import examine_session
+from cores_star.methods.adaptive.fitted_rule import THRESHOLD
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_one import Sieve, SieveEpoch

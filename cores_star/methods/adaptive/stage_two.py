@@ -50,7 +50,7 @@ class AdaptiveConsistency(Consistency):
         classes, probabilities = epoch.classes[index], epoch.probabilities[index]
         left_open = 1 - probabilities.sum(1, keepdim=True)
         targets = (weak_logits.softmax(1) * left_open).scatter_add(1, classes, probabilities)
-        return targets.clamp(min=1e-30).log().log_softmax(1)
+        return targets.clamp(min=1e-30).log()
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         figures = super().end_epoch(network, epoch)

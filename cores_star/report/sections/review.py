@@ -56,11 +56,26 @@ def _rows(outcome: Outcome, order: np.ndarray) -> dict[str, Any]:
         "remarks": {row: outcome.remarks[row] for row in order.tolist() if row in outcome.remarks},
         "outliers": list(outliers.remarks) if outliers else [],
         "earlier": [(image, made.label, made.kind, made.previous) for image, made in data.decisions.items()],
+        "groupColumn": outcome.config.data.group_column,
+        "groups": _groups(outcome, order),
         "heldOut": _held_out(outcome),
         "folder": folder.as_posix() if folder else None,
         "folderUrl": folder.as_uri() if folder else None,
         "suffix": _implied_suffix(folder, str(data.ids[0])) if folder else "",
     }
+
+
+def _groups(outcome: Outcome, order: np.ndarray) -> dict[str, str]:
+    """By id, so that the corrected table has the column too."""
+    data, held = outcome.data, outcome.data.held_out
+    if data.group_names is None or not outcome.config.data.group_column:
+        return {}
+    found = dict(zip(data.ids[order].tolist(), data.group_names[order].tolist(), strict=True))
+    if held and held.group_names is not None and _held_out(outcome):
+        found |= {
+            image: name for (image, _, _), name in zip(_held_out(outcome), held.group_names.tolist(), strict=True)
+        }
+    return found
 
 
 def _implied_suffix(folder: Path, image: str) -> str:

@@ -25,9 +25,10 @@ function tableRows(whole) {
 function download(whole) {
   const locate = byId("relative")?.checked ? (id) => id : fullPath;
   const width = whole && data.heldOut.some(([, , part]) => part === "test") ? 5 : 4;
-  const header = [data.folder ? "path" : "id", "label", "review", "previous_label", "split"];
-  const rows = [header, ...tableRows(whole).map(([id, cells]) => [locate(id), ...cells])];
-  const text = rows.map((cells) => `${cells.slice(0, width).map(csvCell).join(",")}\r\n`).join("");
+  const header = [data.folder ? "path" : "id", "label", "review", "previous_label", "split"].slice(0, width);
+  const withGroup = (cells, group) => (whole && data.groupColumn ? [...cells, group] : cells);
+  const body = tableRows(whole).map(([id, cells]) => withGroup([locate(id), ...cells].slice(0, width), data.groups[id] ?? ""));
+  const text = [withGroup(header, data.groupColumn), ...body].map((cells) => `${cells.map(csvCell).join(",")}\r\n`).join("");
   const byteOrderMark = /[^\x00-\x7f]/.test(text) ? "\ufeff" : "";
   const href = URL.createObjectURL(new Blob([byteOrderMark, text], { type: "text/csv" }));
   Object.assign(document.createElement("a"), { href, download: whole ? "corrected_labels.csv" : "decisions.csv" }).click();

@@ -1,0 +1,138 @@
+"""How like each class an image looks, by closed-form classifiers on its features.
+
+Each is fitted to soft labels, [members, classes]. It can score a member without hearing that member's own row.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cores_star.methods.adaptive.tuning import Tuning
+
+Rows = Tensor | slice
+_MOST_LANDMARKS = 1024
+_KERNEL_JITTER = 1e-3
+_FURTHEST = 10  # in median distances from the centre; one wild row would otherwise set the scale for all
+
+
+class Standardiser:
+    """Moves features to mean 0 and a mean squared length of 1."""
+
+    def __init__(self, members: Tensor) -> None:
+        self._median = members.median(0).values
+        distances = (members - self._median).double().norm(dim=1)
+        self._limit = _FURTHEST * distances[distances > 0].median().nan_to_num(1.0)
+        bounded = self._bounded(members)
+        self._mean = bounded.mean(0)
+        self._length = (bounded - self._mean).square().sum(1).mean().sqrt().clamp(min=1e-12)
+
+    def _bounded(self, features: Tensor) -> Tensor:
+        centred = features - self._median
+        lengths = torch.linalg.vector_norm(centred, dim=1, keepdim=True, dtype=torch.float64)
+        return (centred / lengths.clamp(min=self._limit)).float()
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return (self._bounded(features) - self._mean) / self._length
+
+
+def whitener(covariance: Tensor, penalty: Tensor | float) -> Tensor:
+    """W, such that `W @ W.T` inverts `covariance + penalty * I`."""
+    identity = torch.eye(len(covariance), dtype=torch.float64)
+    root = torch.linalg.cholesky(covariance.double() + max(float(penalty), 1e-12) * identity)
+    return torch.linalg.solve_triangular(root, identity, upper=False).T.float()
+
+
+class Classifier(Protocol):
+    def leave_one_out(self, soft_labels: Tensor, rows: Rows) -> Tensor:
+        """Scores of these members."""
+
+    def fitted(self, soft_labels: Tensor) -> Callable[[Tensor], Tensor]:
+        """From other images' standardised features to their scores."""
+
+
+class ClassMeans:
+    """The cosine to each class's mean, in whitened features. It is steady with many classes and few images."""
+
+    def __init__(self, members: Tensor, tuning: Tuning) -> None:
+        count, size = members.shape
+        self._whitener = whitener(members.T @ members / count, tuning.ridge / size + 1 / count)
+        self._members = self._directions(members)
+
+    def _directions(self, features: Tensor) -> Tensor:
+        # The added coordinate keeps distances from the centre apart when there are few others.
+        return F.normalize(F.pad(features @ self._whitener, (0, 1), value=1.0))
+
+    def leave_one_out(self, soft_labels: Tensor, rows: Rows) -> Tensor:
+        sums, own = soft_labels.T @ self._members, soft_labels[rows]
+        products = self._members[rows] @ sums.T - own
+        squared_lengths = sums.square().sum(1) - 2 * own * products - own.square()
+        return products / squared_lengths.clamp(min=1e-4).sqrt()
+
+    def fitted(self, soft_labels: Tensor) -> Callable[[Tensor], Tensor]:
+        means = F.normalize(soft_labels.T @ self._members)
+        return lambda features: self._directions(features) @ means.T
+
+
+class KernelRegression:
+    """Ridge regression with a Gaussian kernel, by Nyström's method. It follows classes that have several modes."""
+
+    def __init__(self, members: Tensor, tuning: Tuning) -> None:
+        count = len(members)
+        self._landmarks = members[torch.linspace(0, count - 1, min(count, _MOST_LANDMARKS)).long()]
+        basis = whitener(self._kernel(self._landmarks), _KERNEL_JITTER)
+        mapped = self._kernel(members) @ basis
+        mean = mapped.mean(0)
+        gram = (mapped - mean).T @ (mapped - mean)
+        ridge = whitener(gram, tuning.ridge * gram.trace() / count)
+        self._projection, self._centre = basis @ ridge, mean @ ridge
+        self._members = (mapped - mean) @ ridge
+        self._leverage = (self._members.square().sum(1, keepdim=True) + 1 / count).clamp(max=0.999)
+
+    def _kernel(self, features: Tensor) -> Tensor:
+        return (-torch.cdist(features, self._landmarks).square() / 2).exp()
+
+    def leave_one_out(self, soft_labels: Tensor, rows: Rows) -> Tensor:
+        targets, leverage = _centred_targets(soft_labels), self._leverage[rows]
+        fitted = self._members[rows] @ (self._members.T @ targets)
+        return (fitted - leverage * targets[rows]) / (1 - leverage)
+
+    def fitted(self, soft_labels: Tensor) -> Callable[[Tensor], Tensor]:
+        weights = self._members.T @ _centred_targets(soft_labels)
+        return lambda features: (self._kernel(features) @ self._projection - self._centre) @ weights
+
+
+def _centred_targets(soft_labels: Tensor) -> Tensor:
+    frequencies = F.normalize(soft_labels.sum(0), p=1, dim=0)
+    return soft_labels - soft_labels.sum(1, keepdim=True) * frequencies
+
+
+CLASSIFIERS: list[Callable[[Tensor, Tuning], Classifier]] = [ClassMeans, KernelRegression]
+
+
+class Ensemble:
+    """All classifiers. Their scores are [classifiers, images, classes], with mean 0 over the classes."""
+
+    def __init__(self, members: Tensor, tuning: Tuning) -> None:
+        self._standardiser = Standardiser(members)
+        standard = self._standardiser(members)
+        self.classifiers = [build(standard, tuning) for build in CLASSIFIERS]
+
+    def leave_one_out(self, soft_labels: Tensor, rows: Rows = slice(None)) -> Tensor:
+        return _stacked([classifier.leave_one_out(soft_labels, rows) for classifier in self.classifiers])
+
+    def fitted(self, soft_labels: Tensor) -> Callable[[Tensor], Tensor]:
+        scorers = [classifier.fitted(soft_labels) for classifier in self.classifiers]
+
+        def scores(features: Tensor) -> Tensor:
+            standard = self._standardiser(features)
+            return _stacked([scorer(standard) for scorer in scorers])
+
+        return scores
+
+
+def _stacked(scores: list[Tensor]) -> Tensor:
+    stacked = torch.stack(scores)
+    return stacked - stacked.mean(-1, keepdim=True)

@@ -1,0 +1,146 @@
+"""Fitting classifiers and noise model in turn, so that no image is judged by a classifier that has heard its label.
+
+Leaving out one image would not do: its label would come back through its neighbours' soft labels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cores_star.common.console import progress
+from cores_star.common.verdict import UNLABELLED
+from cores_star.methods.adaptive.class_scores import Ensemble
+from cores_star.methods.adaptive.members import Members
+from cores_star.methods.adaptive.noise_fit import NoiseFit
+from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
+from cores_star.methods.adaptive.tuning import Tuning
+
+_REFITS, _DISTRUSTFUL_ROUNDS = 3, 2
+_MILD_START, _HARSH_START = {"log_weight": -1.0, "rate": -1.0}, {"log_weight": 0.6, "rate": 3.0}
+_DECISIVE_NATS, _HOPELESS_NATS = 5, 15
+_SAME_SHARE = 0.8
+_AMBIGUITY_MARGIN, _MARGIN_STEPS = 0.3, 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldModel:
+    """What judges one fold. Its classifiers have not heard that fold's labels."""
+
+    class_scores: Callable[[Tensor], Tensor]
+    noise: NoiseModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossFit:
+    models: dict[int, FoldModel]
+    prediction: Tensor
+    posterior: Tensor
+    """The members' class probabilities, before and after each one's own label is seen."""
+    share_shifts: tuple[float, float]
+    """How much lower and higher the share of wrong labels comes out in other fits that the labels allow."""
+
+
+class _Round:
+    """Each fold's classifiers, fitted to its soft labels. `soft_labels` is given a fold and its rows."""
+
+    def __init__(
+        self, ensemble: Ensemble, members: Members, soft_labels: Callable[[int, Tensor], Tensor], tuning: Tuning
+    ) -> None:
+        self.ensemble, self.members, self.tuning = ensemble, members, tuning
+        self.held = {fold: members.own_folds == fold for fold in members.own_folds.unique().tolist()}
+        self.scores, self.scorers = {}, {}
+        for fold, rows in self.held.items():
+            targets = soft_labels(fold, rows)
+            self.scores[fold], self.scorers[fold] = ensemble.leave_one_out(targets), ensemble.fitted(targets)
+        self.geometries = {fold: Geometry.of(scores, tuning) for fold, scores in self.scores.items()}
+        out_of_fold = torch.empty_like(self.scores[fold])
+        for fold, rows in self.held.items():
+            out_of_fold[:, rows] = self.scores[fold][:, rows]
+        self.fit = NoiseFit(out_of_fold, members, self.geometries, tuning)
+
+    def noise(self, terms: Terms, fold: int) -> NoiseModel:
+        return self.fit.model(terms, self.geometries[fold])
+
+    def following(self, terms: Terms) -> "_Round":
+        def soft_labels(fold: int, rows: Tensor) -> Tensor:
+            # The fold's own images take part as unlabelled ones, which shows the classifiers where they cluster.
+            heard = self.members.labels.masked_fill(rows, UNLABELLED)
+            return self.noise(terms, fold).posterior(self.scores[fold], heard)
+
+        return _Round(self.ensemble, self.members, soft_labels, self.tuning)
+
+    def out_of_fold_posterior(self, terms: Terms, labels: Tensor) -> Tensor:
+        posterior = torch.empty(len(labels), self.fit.classes)
+        for fold, rows in self.held.items():
+            posterior[rows] = self.noise(terms, fold).posterior(self.scores[fold][:, rows], labels[rows])
+        return posterior
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    round: _Round
+    terms: Terms
+
+    @property
+    def loss(self) -> float:
+        return float(self.round.fit.loss(self.terms))
+
+    @property
+    def share(self) -> float:
+        return self.round.fit.wrong_share(self.terms)
+
+    def refitted(self) -> "_Candidate":
+        candidate = self
+        for _ in progress(range(_REFITS), "Judging labels", _REFITS, "round"):
+            following = candidate.round.following(candidate.terms)
+            candidate = _Candidate(following, following.fit.search(candidate.terms))
+        return candidate
+
+
+def cross_fit(members: Members, classes: int, tuning: Tuning) -> CrossFit:
+    ensemble, given = Ensemble(members.features, tuning), F.one_hot(members.labels, classes).float()
+    best, rival_shares = _best_candidate(
+        _Round(ensemble, members, lambda fold, rows: _distrusted(ensemble, given * ~rows[:, None], tuning), tuning)
+    )
+    last, terms, share = best.round, best.terms, best.share
+    shifts = [other - share for other in (share, *rival_shares, *_shares_by_ambiguity(last.fit, terms))]
+    return CrossFit(
+        models={fold: FoldModel(class_scores=last.scorers[fold], noise=last.noise(terms, fold)) for fold in last.held},
+        prediction=last.out_of_fold_posterior(terms, torch.full_like(members.labels, UNLABELLED)),
+        posterior=last.out_of_fold_posterior(terms, members.labels),
+        share_shifts=(min(shifts), max(shifts)),
+    )
+
+
+def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
+    """Weigh down labels that lose to another class. Else the class means hold the noise, and go on to vouch for it."""
+    soft_labels = given
+    for _ in range(_DISTRUSTFUL_ROUNDS):
+        scores = ensemble.classifiers[0].leave_one_out(soft_labels, slice(None))
+        behind = (scores.amax(1, keepdim=True) - scores) / scores.std().clamp(min=1e-6)
+        soft_labels = given * (-tuning.distrust * behind).exp()
+    return soft_labels
+
+
+def _best_candidate(first: _Round) -> tuple[_Candidate, list[float]]:
+    """Weak classifiers on right labels look much like sharp ones on mostly wrong labels, so both are tried.
+
+    The harsher must be clearly likelier to win. If neither is, the harsher one's share is returned too.
+    """
+    mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
+    if abs(mild.loss - harsh.loss) > _HOPELESS_NATS or mild.share > _SAME_SHARE * harsh.share:
+        return min(mild, harsh, key=lambda candidate: candidate.loss).refitted(), []
+    mild, harsh = mild.refitted(), harsh.refitted()
+    gain = mild.loss - harsh.loss
+    if gain > _DECISIVE_NATS:
+        return harsh, []
+    return mild, [harsh.share] if gain > -_DECISIVE_NATS else []
+
+
+def _shares_by_ambiguity(fit: NoiseFit, terms: Terms) -> list[float]:
+    """The labels say least about how far the mistakes follow the picture, and the share depends on it most."""
+    starts = [replace(terms, ambiguity=(terms.ambiguity + way * _AMBIGUITY_MARGIN).relu()) for way in (-1, 1)]
+    return [fit.wrong_share(fit.search(start, fixed="ambiguity", steps=_MARGIN_STEPS)) for start in starts]

@@ -1,0 +1,132 @@
+"""Fitting the noise model to out-of-fold class scores, by the labels' likelihood and some priors."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cores_star.methods.adaptive.members import Members
+from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
+from cores_star.methods.adaptive.separation import separation
+from cores_star.methods.adaptive.tuning import Tuning
+
+_STEPS = 25
+_MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for every pair of classes
+_MOST_CELLS, _FEWEST_A_CLASS = 2**21, 10  # the few shared terms are learnt as well from a sample
+_RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
+_DEGREES_OF_FREEDOM = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Fold:
+    geometry: Geometry
+    standard: Tensor
+    looks: Tensor
+    labels: Tensor
+    weights: Tensor
+
+
+class NoiseFit:
+    """The evidence of one round. `scores` are out of fold, `geometries` go by fold, and `weights` have mean 1."""
+
+    def __init__(self, scores: Tensor, members: Members, geometries: dict[int, Geometry], tuning: Tuning) -> None:
+        _, images, self.classes = scores.shape
+        self.tuning = tuning
+        self.log_label_counts = (members.labels.bincount(members.weights, self.classes) + 1).log().float()
+        most = max(_MOST_CELLS // self.classes, _FEWEST_A_CLASS * self.classes)
+        sample = torch.randperm(images, generator=torch.Generator().manual_seed(0))[:most]
+        self.folds = []
+        for fold, geometry in geometries.items():
+            rows = sample[members.own_folds[sample] == fold]
+            standard, looks = geometry.standard(scores[:, rows])
+            labels, weights = members.labels[rows], members.weights[rows]
+            self.folds.append(_Fold(geometry=geometry, standard=standard, looks=looks, labels=labels, weights=weights))
+        self.images, self.counts = len(sample), members.labels[sample].bincount(minlength=self.classes)
+        self.leads, self.least_lead = separation(torch.cat([fold.standard for fold in self.folds], 1))
+
+    def start(self, log_weight: float, rate: float) -> Terms:
+        """A label on many images that look like other classes attracts mistakes, and overstates its class."""
+        agreeing = torch.cat([fold.labels[fold.looks.argmax(1) == fold.labels] for fold in self.folds])
+        agreed = agreeing.bincount(minlength=self.classes)
+        strays, offsets = (self.counts - agreed + 1).log(), ((agreed + 1) / (self.counts + 1)).log()
+        return Terms(
+            log_weights=torch.full((len(self.leads),), log_weight),
+            class_weights=torch.zeros_like(self.leads),
+            offsets=offsets - offsets.median(),
+            rate=torch.tensor(rate),
+            by_class=torch.zeros(self.classes),
+            by_label=strays - strays.median(),
+            by_pair=torch.zeros(self.classes, self.classes),
+            ambiguity=torch.tensor(0.9),
+        )
+
+    def model(self, terms: Terms, geometry: Geometry) -> NoiseModel:
+        return NoiseModel(geometry=geometry, terms=terms, log_label_counts=self.log_label_counts, tuning=self.tuning)
+
+    def _joint(self, terms: Terms, fold: _Fold) -> Tensor:
+        return self.model(terms, fold.geometry).joint(fold.standard, fold.looks, fold.labels)
+
+    def loss(self, terms: Terms) -> Tensor:
+        """In nats."""
+        # -sum log P(label | image)
+        misfit = -sum(fold.weights @ (self._joint(terms, fold).sum(1) + 1e-12).log() for fold in self.folds)
+        # The labels cannot tell ambiguous mistakes from the classifiers' doubt, so this prior grows with the images.
+        ambiguity = self.tuning.tilt_prior * (1 - terms.ambiguity).square()
+        shortfall = (self.least_lead - (terms.weights * self.leads).sum()).relu() / (1 + self.least_lead)
+        return misfit + self._priors(terms) + self._occam(terms) + self.images * (ambiguity + shortfall.square())
+
+    def _priors(self, terms: Terms) -> Tensor:
+        normal = [
+            terms.log_weights.exp() / _WEIGHT_DEVIATION,
+            terms.log_weights / _LOG_WEIGHT_DEVIATION,  # a weight that had fallen to 0 could never rise again
+            terms.class_weights / self.tuning.spread,
+            terms.offsets,
+            terms.rate / _RATE_DEVIATION,
+        ]
+        # Student's t: most classes and pairs are alike, but a few may be confused all the time.
+        heavy = [part / self.tuning.spread for part in (terms.by_class, terms.by_label, terms.by_pair)]
+        student = sum((part.square() / _DEGREES_OF_FREEDOM).log1p().sum() for part in heavy) * (_DEGREES_OF_FREEDOM + 1)
+        return (sum(part.square().sum() for part in normal) + student) / 2
+
+    def _occam(self, terms: Terms) -> Tensor:
+        """What those terms gain by fitting chance, by Laplace's approximation. Left in, it would pass for noise."""
+        transition = self.model(terms, self.folds[0].geometry).typical_log_odds().softmax(1)
+        mistakes = self.counts[:, None] * transition * (1 - torch.eye(self.classes))
+        variance = self.tuning.spread**2 * _DEGREES_OF_FREEDOM / (_DEGREES_OF_FREEDOM + 1)
+        return sum((variance * counts).log1p().sum() for counts in (mistakes, mistakes.sum(0), mistakes.sum(1))) / 2
+
+    def search(self, start: Terms, *, fixed: str | None = None, steps: int = _STEPS) -> Terms:
+        # These factors give all terms a like curvature, which speeds the search and leaves its goal alone.
+        root = math.sqrt(self.classes)
+        factors = {"log_weights": 2, "class_weights": root / 3, "offsets": root, "rate": 2, "ambiguity": 4}
+        factors |= {"by_class": root / 3, "by_label": root / 3, "by_pair": self.classes / 3}
+        unbounded = vars(start) | {"ambiguity": start.ambiguity.logit(1e-2)}
+        free = {name: (unbounded[name] / factor).requires_grad_() for name, factor in factors.items() if name != fixed}
+
+        def terms() -> Terms:
+            found = {name: value * factors[name] for name, value in free.items()}
+            if "ambiguity" in found:
+                found["ambiguity"] = found["ambiguity"].sigmoid()
+            return replace(start, **found)
+
+        def mean_loss() -> Tensor:
+            optimiser.zero_grad()
+            value = self.loss(terms()) / self.images
+            value.backward()
+            return value.detach()
+
+        history = min(max(_MOST_HISTORY // self.classes**2, 2), steps)
+        optimiser = torch.optim.LBFGS(
+            free.values(), max_iter=steps, history_size=history, line_search_fn="strong_wolfe"
+        )
+        optimiser.step(mean_loss)
+        with torch.no_grad():
+            return terms()
+
+    def wrong_share(self, terms: Terms) -> float:
+        wrong = 0.0
+        for fold in self.folds:
+            joint = self._joint(terms, fold) + 1e-37
+            wrong += float(fold.weights @ (1 - joint.gather(1, fold.labels[:, None])[:, 0] / joint.sum(1)))
+        return wrong / self.images

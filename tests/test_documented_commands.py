@@ -1,0 +1,48 @@
+"""The commands in the docs are parsed, and their settings resolved, as if they were run."""
+
+import inspect
+import re
+import shlex
+from importlib import import_module
+
+import pytest
+import tyro
+from helpers import ROOT
+
+from cores_star.cli import main as command_line
+from cores_star.cli.flags import parse_flags
+from cores_star.run.resolve import resolve_run
+
+
+def documented():
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
+        for block in re.findall(r"```bash\n(.*?)```", page.read_text(), re.DOTALL):
+            for line in block.replace("\\\n", " ").splitlines():
+                if re.match(r"(accelerate launch|cores-star|python -m benchmarks)\b", line):
+                    yield pytest.param(shlex.split(line, comments=True), id=f"{page.name}: {line[:70]}")
+
+
+def check_recipe(name, words, more=None):
+    recipe = import_module(f"cores_star.recipes.{name}").CONFIG.overrides
+    flags = parse_flags(recipe, words, "")[1] | (more or {})
+    if "split" not in flags:  # its settings are in a file that an earlier command writes
+        assert resolve_run(recipe, {"preset": "fast"} | flags, None, None, False).preset
+
+
+@pytest.mark.parametrize("words", list(documented()))
+def test_a_documented_command_is_accepted(words):
+    if words[0] == "python":
+        main = import_module(words[2]).main
+
+        def parsed(*_, **__):
+            return True
+
+        parsed.__signature__, parsed.__annotations__ = inspect.signature(main), main.__annotations__
+        assert tyro.cli(parsed, args=words[3:])
+    elif words[0] == "cores-star" or words[2:4] == ["-m", "cores_star"]:
+        command, *rest = command_line.parse(words[1 if words[0] == "cores-star" else 4 :])
+        if rest:
+            source = {"data.root": str(command.path)} if words[1] == "audit" else {}
+            check_recipe("images_star" if source else command.recipe, rest[0], source)
+    else:
+        check_recipe(re.search(r"\w+_star\b", words[2])[0], words[3:])
