@@ -12,6 +12,7 @@ from helpers import ROOT
 from cores_star.cli import main as command_line
 from cores_star.cli.flags import parse_flags
 from cores_star.run.resolve import resolve_run
+from cores_star.settings.flat import given_settings
 
 
 def documented():
@@ -23,7 +24,7 @@ def documented():
 
 
 def check_recipe(name, words, more=None):
-    recipe = import_module(f"cores_star.recipes.{name}").CONFIG.overrides
+    recipe = given_settings(import_module(f"cores_star.recipes.{name}").CONFIG)
     flags = parse_flags(recipe, words, "")[1] | (more or {})
     if "split" not in flags:  # its settings are in a file that an earlier command writes
         assert resolve_run(recipe, {"preset": "fast"} | flags, None, None, False).preset
