@@ -1,34 +1,26 @@
 """Fitting the noise model to out-of-fold class scores, by the labels' likelihood and some priors."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from cores_star.methods.adaptive.members import Members
 from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
 from cores_star.methods.adaptive.separation import separation
 from cores_star.methods.adaptive.tuning import Tuning
 
-_STEPS = 25
+_STEPS, _SETTLED_NATS = 25, 0.02
 _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for every pair of classes
 _MOST_CELLS, _FEWEST_A_CLASS = 2**21, 10  # the few shared terms are learnt as well from a sample
 _RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
 _DEGREES_OF_FREEDOM = 3
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Fold:
-    geometry: Geometry
-    standard: Tensor
-    looks: Tensor
-    labels: Tensor
-    weights: Tensor
-
-
 class NoiseFit:
-    """The evidence of one round. `scores` are out of fold, `geometries` go by fold, and `weights` have mean 1."""
+    """The evidence of one round: out-of-fold `scores`, and each fold's geometry."""
 
     def __init__(self, scores: Tensor, members: Members, geometries: dict[int, Geometry], tuning: Tuning) -> None:
         _, images, self.classes = scores.shape
@@ -36,19 +28,21 @@ class NoiseFit:
         self.log_label_counts = (members.labels.bincount(members.weights, self.classes) + 1).log().float()
         most = max(_MOST_CELLS // self.classes, _FEWEST_A_CLASS * self.classes)
         sample = torch.randperm(images, generator=torch.Generator().manual_seed(0))[:most]
-        self.folds = []
-        for fold, geometry in geometries.items():
-            rows = sample[members.own_folds[sample] == fold]
-            standard, looks = geometry.standard(scores[:, rows])
-            labels, weights = members.labels[rows], members.weights[rows]
-            self.folds.append(_Fold(geometry=geometry, standard=standard, looks=looks, labels=labels, weights=weights))
         self.images, self.counts = len(sample), members.labels[sample].bincount(minlength=self.classes)
-        self.leads, self.least_lead = separation(torch.cat([fold.standard for fold in self.folds], 1))
+
+        # [folds, images], with shorter folds filled up by rows of no weight.
+        by_fold = [sample[members.own_folds[sample] == fold] for fold in geometries]
+        rows = pad_sequence(by_fold, batch_first=True, padding_value=-1)
+        self.real, self.labels, self.weights = rows >= 0, members.labels[rows], members.weights[rows] * (rows >= 0)
+        seen = [geometry.standard(scores[:, own]) for geometry, own in zip(geometries.values(), rows, strict=True)]
+        self.standard, self.looks = (torch.stack(parts) for parts in zip(*seen, strict=True))
+        resemblances = torch.stack([geometry.resemblance for geometry in geometries.values()])
+        self.geometry = replace(next(iter(geometries.values())), resemblance=resemblances)
+        self.leads, self.least_lead = separation(self.standard.transpose(0, 1)[:, self.real])
 
     def start(self, log_weight: float, rate: float) -> Terms:
         """A label on many images that look like other classes attracts mistakes, and overstates its class."""
-        agreeing = torch.cat([fold.labels[fold.looks.argmax(1) == fold.labels] for fold in self.folds])
-        agreed = agreeing.bincount(minlength=self.classes)
+        agreed = self.labels[(self.looks.argmax(-1) == self.labels) & self.real].bincount(minlength=self.classes)
         strays, offsets = (self.counts - agreed + 1).log(), ((agreed + 1) / (self.counts + 1)).log()
         return Terms(
             log_weights=torch.full((len(self.leads),), log_weight),
@@ -64,13 +58,12 @@ class NoiseFit:
     def model(self, terms: Terms, geometry: Geometry) -> NoiseModel:
         return NoiseModel(geometry=geometry, terms=terms, log_label_counts=self.log_label_counts, tuning=self.tuning)
 
-    def _joint(self, terms: Terms, fold: _Fold) -> Tensor:
-        return self.model(terms, fold.geometry).joint(fold.standard, fold.looks, fold.labels)
+    def _joint(self, terms: Terms) -> Tensor:
+        return self.model(terms, self.geometry).joint(self.standard, self.looks, self.labels)
 
     def loss(self, terms: Terms) -> Tensor:
         """In nats."""
-        # -sum log P(label | image)
-        misfit = -sum(fold.weights @ (self._joint(terms, fold).sum(1) + 1e-12).log() for fold in self.folds)
+        misfit = -(self.weights * (self._joint(terms).sum(-1) + 1e-12).log()).sum()  # -sum log P(label | image)
         # The labels cannot tell ambiguous mistakes from the classifiers' doubt, so this prior grows with the images.
         ambiguity = self.tuning.tilt_prior * (1 - terms.ambiguity).square()
         shortfall = (self.least_lead - (terms.weights * self.leads).sum()).relu() / (1 + self.least_lead)
@@ -91,7 +84,11 @@ class NoiseFit:
 
     def _occam(self, terms: Terms) -> Tensor:
         """What those terms gain by fitting chance, by Laplace's approximation. Left in, it would pass for noise."""
-        transition = self.model(terms, self.folds[0].geometry).typical_log_odds().softmax(1)
+        transition = (
+            self.model(terms, replace(self.geometry, resemblance=self.geometry.resemblance[0]))
+            .typical_log_odds()
+            .softmax(1)
+        )
         mistakes = self.counts[:, None] * transition * (1 - torch.eye(self.classes))
         variance = self.tuning.spread**2 * _DEGREES_OF_FREEDOM / (_DEGREES_OF_FREEDOM + 1)
         return sum((variance * counts).log1p().sum() for counts in (mistakes, mistakes.sum(0), mistakes.sum(1))) / 2
@@ -118,15 +115,17 @@ class NoiseFit:
 
         history = min(max(_MOST_HISTORY // self.classes**2, 2), steps)
         optimiser = torch.optim.LBFGS(
-            free.values(), max_iter=steps, history_size=history, line_search_fn="strong_wolfe"
+            free.values(),
+            max_iter=steps,
+            tolerance_change=_SETTLED_NATS / self.images,
+            history_size=history,
+            line_search_fn="strong_wolfe",
         )
         optimiser.step(mean_loss)
         with torch.no_grad():
             return terms()
 
     def wrong_share(self, terms: Terms) -> float:
-        wrong = 0.0
-        for fold in self.folds:
-            joint = self._joint(terms, fold) + 1e-37
-            wrong += float(fold.weights @ (1 - joint.gather(1, fold.labels[:, None])[:, 0] / joint.sum(1)))
-        return wrong / self.images
+        joint = self._joint(terms) + 1e-37
+        right = joint.gather(-1, self.labels[..., None])[..., 0] / joint.sum(-1)
+        return float((self.weights * (1 - right)).sum() / self.weights.sum())

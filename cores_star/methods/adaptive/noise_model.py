@@ -94,6 +94,8 @@ class Terms:
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseModel:
+    """Its tensors may have an axis of folds in front, so that one step fits all folds."""
+
     geometry: Geometry
     terms: Terms
     log_label_counts: Tensor
@@ -106,25 +108,28 @@ class NoiseModel:
     def typical_log_odds(self) -> Tensor:
         """[k, y]: of label y against the right one, on a typical image of class k."""
         terms, resemblance = self.terms, self.geometry.resemblance
-        right = torch.eye(len(resemblance), dtype=torch.bool)
+        right = torch.eye(resemblance.shape[-1], dtype=torch.bool)
         lean = (terms.ambiguity * self.tuning.class_tilt + self.tilt) * resemblance
-        which_label = (lean + terms.by_label + terms.by_pair).masked_fill(right, _NEVER).log_softmax(1)
+        which_label = (lean + terms.by_label + terms.by_pair).masked_fill(right, _NEVER).log_softmax(-1)
         any_label = USUAL_LOG_ODDS + terms.rate + terms.by_class
         return (any_label[:, None] + which_label).masked_fill(right, 0)
 
     def odds(self) -> Tensor:
         # The typical image's own tilt is taken out, since `looks` put it back.
-        log_odds = (self.typical_log_odds() - self.tilt * self.geometry.resemblance).clone().fill_diagonal_(0)
+        log_odds = self.typical_log_odds() - self.tilt * self.geometry.resemblance * (
+            1 - torch.eye(len(self.terms.offsets))
+        )
         return log_odds.clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).exp()
 
     def class_probabilities(self, standard: Tensor) -> Tensor:
-        logits = (self.terms.weights[:, None] * standard).sum(0)
-        return (logits + (self.log_label_counts + self.terms.offsets)).softmax(1)
+        logits = (self.terms.weights[:, None] * standard).sum(-3)
+        return (logits + (self.log_label_counts + self.terms.offsets)).softmax(-1)
 
     def joint(self, standard: Tensor, looks: Tensor, labels: Tensor) -> Tensor:
         """[image, k]: P(class k, the given label | image)."""
-        odds, tilts = self.odds().T.contiguous(), (self.tilt * looks).clamp(min=-_LARGEST_EXPONENT).exp()
-        of_the_label = F.embedding(labels, odds) * tilts.gather(1, labels[:, None])
+        odds, tilts = self.odds().mT, (self.tilt * looks).clamp(min=-_LARGEST_EXPONENT).exp()
+        given = labels[..., None]
+        of_the_label = odds.gather(-2, given.expand_as(looks)) * tilts.gather(-1, given)
         return self.class_probabilities(standard) * of_the_label / (tilts @ odds)
 
     def posterior(self, scores: Tensor, labels: Tensor) -> Tensor:
