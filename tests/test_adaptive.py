@@ -14,6 +14,7 @@ from cores_star import find_label_issues, wrong_label_probability
 from cores_star.methods.adaptive import class_scores, fitted_rule, members, near_copies
 from cores_star.methods.adaptive.class_scores import Ensemble
 from cores_star.methods.adaptive.fitted_rule import fit_rule
+from cores_star.methods.adaptive.stage_two import aligned
 from cores_star.methods.adaptive.tuning import TUNING
 
 
@@ -184,3 +185,12 @@ def test_confusing_lookalikes_is_no_evidence_against_right_labels():
 def test_the_public_function_takes_logits(classes):
     logits, labels, true = map(torch.from_numpy, clusters([1000 // classes] * classes, 0.3, dimensions=classes))
     assert f1_score(labels != true, wrong_label_probability(3 * logits, labels.int()) > 0.5) > 0.9
+
+
+def test_alignment_gives_a_shrunken_class_back_some_of_its_doubtful_images():
+    labels = torch.arange(300) % 3
+    classes = torch.stack([labels, (labels + 1) % 3], 1)
+    probabilities = torch.where(labels[:, None] == 0, torch.tensor([0.4, 0.5]), torch.tensor([1.0, 0.0]))
+    found = aligned(classes, probabilities, labels)
+    assert found[0, 0] > found[0, 1] and torch.allclose(found.sum(1), probabilities.sum(1))
+    assert torch.equal(found[1:3], probabilities[1:3])

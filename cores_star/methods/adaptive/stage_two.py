@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cores_star.common.verdict import Verdict
@@ -15,6 +16,18 @@ from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch
 
 # Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
 _FEWEST_IN_A_PASS = 16
+_ALIGNMENT_POWER, _MOST_ALIGNED = 3, 0.5
+
+
+def aligned(classes: Tensor, probabilities: Tensor, labels: Tensor) -> Tensor:
+    """Soft labels favour the classes that are easy to see. This draws the classes' sizes back towards the labels'.
+
+    It is bounded, since a label that attracts mistakes does overstate its class.
+    """
+    sizes = classes.flatten().bincount(probabilities.flatten(), int(labels.max()) + 1)
+    shortfall = ((labels.bincount(minlength=len(sizes)) + 1) / (sizes + 1)).log()
+    factors = (_ALIGNMENT_POWER * (shortfall - shortfall.median()).clamp(-_MOST_ALIGNED, _MOST_ALIGNED)).exp()
+    return F.normalize(probabilities * factors[classes], p=1) * probabilities.sum(1, keepdim=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +46,10 @@ class AdaptiveConsistency(Consistency):
         self.rescoring_epochs = [math.ceil(self.epochs * number / times) - 1 for number in range(1, times + 1)]
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
-        classes, probabilities = (torch.from_numpy(part).to(self.device) for part in self.verdict.soft_labels())
+        classes, probabilities = map(torch.from_numpy, self.verdict.soft_labels())
+        if not self.session.inputs.in_sample:
+            probabilities = aligned(classes, probabilities, self.session.labels[self.labelled])
+        classes, probabilities = classes.to(self.device), probabilities.to(self.device)
         return _Epoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
 
     def forward(self, network: nn.Module, clean: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor, Tensor]:
