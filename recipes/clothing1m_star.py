@@ -7,7 +7,7 @@ from cores_star.cli.recipe import launch
 from cores_star.settings.config import Config, DataConfig
 
 # A crawl of this size holds some broken files.
-CONFIG = Config(data=DataConfig(name="images", skip_unreadable=True))
+CONFIG = Config(data=DataConfig(name="images", layout="Clothing1M", skip_unreadable=True))
 
 if __name__ == "__main__":
     launch(CONFIG, __doc__)

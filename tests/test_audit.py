@@ -76,7 +76,9 @@ def test_each_poor_picture_gets_its_name(audited):
 def test_the_cleaned_set_is_links_without_the_faults(audited, capsys):
     before = sorted((audited.parent / "set").rglob("*"))
     Path("mine.csv").write_text("path,label,review\ntrain/a/blank.png,../up,changed\ntrain/b/13.png,b,dropped\n")
-    main(["clean", str(audited), "--out", "cleaned", "--review", "mine.csv", "--flagged", "keep"])
+    main(
+        ["clean", str(audited), "--out", "cleaned", "--review", "mine.csv", "--flagged", "keep", "--drop", "spare_copy"]
+    )
     main(["clean", str(audited), "--out", "cleaned.csv", "--flagged", "keep", "--drop", "dark", "tiny"])
     links = {path.stem: path for path in Path("cleaned").glob("*/*")}
     assert len(links) == 24 - 5 - 1 and "13" not in links and links["blank"].parent.name == "%2E.%2Fup"

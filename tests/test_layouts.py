@@ -9,7 +9,6 @@ from PIL import Image
 from cores_star import CoresStarError
 from cores_star.cli.main import main
 from cores_star.data.listing import locate
-from cores_star.data.own_images import cautions
 from cores_star.data.reading.formats import readable_formats
 from cores_star.data.sources.registry import list_source
 from cores_star.settings.config import DataConfig
@@ -108,9 +107,9 @@ def test_clothing1m_and_webvision():
 
 def test_masks_are_warned_of_and_can_be_excluded():
     lay("set/ok/a.jpg", "set/ok/a.png", "set/bad/b.jpg", "set/bad/b_mask.jpg")
-    assert cautions(listing_of())[0].startswith("2 images share")
+    assert listing_of().warnings[0].startswith("2 images share")
     listing = listing_of(exclude="*.PNG,*_mask.*")
-    assert listing.ids == ["bad/b.jpg", "ok/a.jpg"] and not cautions(listing) and "leave out 2" in listing.notes[-1]
+    assert listing.ids == ["bad/b.jpg", "ok/a.jpg"] and not listing.warnings and "leave out 2" in listing.notes[-1]
 
 
 def test_rarer_formats_and_files_without_a_suffix_are_listed():

@@ -9,6 +9,8 @@ from helpers import SHORT, read_csv, run_recipe, write_photos
 from playwright.sync_api import expect, sync_playwright
 
 from cores_star import load_split
+from cores_star.audit import duplicates
+from cores_star.audit.inputs import AuditInputs
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.report.outcome import Outcome
@@ -183,3 +185,97 @@ def test_a_set_too_large_for_the_page_offers_decisions_alone(open_report, monkey
     expect(page.locator("#page")).to_contain_text("60 images")
     expect(page.locator("#download")).to_have_count(0)
     expect(page.locator("#review")).to_contain_text("--data.review decisions.csv")
+
+
+def page_with_copies(open_report):
+    """120 images in pairs of copies. The first ten rows are flagged."""
+    labels, scores = np.arange(120) // 2 % 3, np.where(np.arange(120) < 10, 0.9, 0.1) - np.arange(120) / 1e4
+    data = TrainingData(
+        images=np.random.default_rng(0).integers(0, 256, (60, 3, 8, 8), np.uint8).repeat(2, 0),
+        labels=labels,
+        ids=np.array([f"/data/photos/{'abc'[label]}/{row}.png" for row, label in enumerate(labels)]),
+        class_names=list("abc"),
+        source_size=120,
+        folder=Path("elsewhere"),
+    )
+    verdict = Verdict.from_scores(labels, scores, 0.5, alternatives=(labels[:, None] + 1) % 3)
+    inputs = AuditInputs(data=data, verdict=verdict, features=np.eye(120, dtype="f"), in_sample=True)
+    history, findings = [{"stage": "sieve", "loss": 1.0}], {"duplicates": duplicates.check(inputs, {})}
+    outcome = Outcome(
+        config=Config(), data=data, verdict=verdict, history=history, score_meaning="", sieved=True, findings=findings
+    )
+    write_report(Path("report.html"), outcome, {"flagged_share": 0.1, "test_accuracy": None})
+    return open_report(Path("report.html"))
+
+
+def test_a_bulk_action_does_what_it_says_and_is_undone_after_a_reload(open_report):
+    page = page_with_copies(open_report)
+    status = page.locator("#status")
+    expect(page.locator("#page")).to_contain_text("10 images")
+    page.select_option("#kind-filter", "audit")
+    page.check("#grouped")
+    page.get_by_text("Accept the rest: relabel 5, drop 55").click()
+    expect(status).to_have_text("60 reviewed, 5 changed, 55 dropped")
+    page.reload()
+    page.click("#undo")
+    expect(status).to_have_text("0 reviewed, 0 changed")
+
+    page.select_option("#kind-filter", "all")
+    page.check("#grouped")
+    expect(page.locator(".group").first.get_by_text("Accept the rest")).to_have_text("Accept the rest: drop 55")
+    page.click("#accept-all")
+    expect(status).to_have_text("65 reviewed, 10 changed, 55 dropped")
+    page.click("#clear")
+    expect(status).to_have_text("0 reviewed, 0 changed")
+    page.click("#undo")
+    expect(status).to_contain_text("65 reviewed")
+
+
+def test_lists_clicks_and_keys_record_only_what_was_meant(open_report):
+    page = page_with_copies(open_report)
+    status, cards = page.locator("#status"), page.locator(".card")
+    for key in ("c", "ArrowDown", "Escape"):
+        page.keyboard.press(key)
+    expect(status).to_have_text("0 reviewed, 0 changed")
+    cards.nth(0).locator("select").select_option(label="c")
+    page.keyboard.press("a")
+    expect(cards.nth(0).locator("select")).to_have_value("2")
+    cards.nth(2).get_by_text("Accept").dblclick()
+    expect(status).to_have_text("3 reviewed, 3 changed")
+    page.locator("#training").scroll_into_view_if_needed()
+    page.keyboard.press("d")
+    expect(status).to_have_text("3 reviewed, 3 changed")
+    page.fill("#search", "/118.")
+    expect(cards).to_have_count(1)
+    page.keyboard.press("Enter")
+    page.keyboard.press("a")  # nothing speaks against this image
+    expect(status).to_have_text("3 reviewed, 3 changed")
+
+
+def test_copies_are_settled_where_they_are_shown_and_paths_can_be_relative(open_report):
+    page = page_with_copies(open_report)
+    expect(page.locator("#duplicates .example")).to_have_count(60)
+    page.locator("#duplicates .example").last.get_by_text("Keep the first").click()
+    expect(page.locator("#duplicates figure.dropped .id")).to_have_text("/data/photos/c/119.png")
+    page.check("#relative")
+    assert [row["path"] for row in read_csv(download(page, "t.csv")) if row["review"] == "dropped"] == ["c/119.png"]
+
+
+def test_an_import_that_disagrees_asks(open_report):
+    page = page_with_copies(open_report)
+    page.locator(".card").first.get_by_text("Accept").click()
+    Path("theirs.csv").write_text("path;label;review\nD:\\photos\\a\\0.png;a;dropped\nb/2.png;b;confirmed\n")
+    for choice, expected in (("Keep mine", "2 reviewed, 1 changed"), ("Take all", "2 reviewed, 0 changed, 1 dropped")):
+        page.set_input_files("#import-file", "theirs.csv")
+        expect(page.locator("#conflicts")).to_contain_text("yours is “b”, the file's “drop it”")
+        page.get_by_text(choice).click()
+        expect(page.locator("#status")).to_have_text(expected)
+
+
+def test_the_page_fits_a_phone_and_follows_a_dark_scheme(open_report):
+    page = page_with_copies(open_report)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert page.locator(".card .accept").first.bounding_box()["height"] < 40
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(22, 26, 32)"

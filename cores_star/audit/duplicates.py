@@ -1,5 +1,7 @@
 """Exact and near duplicates among the training images, above all those with conflicting labels."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from cores_star.audit.inputs import AuditInputs, members
@@ -14,7 +16,7 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
     names, conflict = np.full(len(data), "", object), np.zeros(len(data), bool)
     spare, remarks = np.zeros(len(data), bool), dict[int, str]()
     for number, rows in enumerate(groups, 1):
-        rows.sort(key=lambda row: _worth(inputs, row), reverse=True)
+        _best_first(inputs, rows)
         names[rows], conflict[rows] = str(number), len(set(data.labels[rows].tolist()) - {UNLABELLED}) > 1
         spare[rows[1:]] = True
         remarks |= dict.fromkeys(rows[1:], f"a copy of {data.ids[rows[0]]}")
@@ -24,7 +26,9 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
         title="Duplicates",
         summary=f"{counted(int(spare.sum()), 'spare copy', 'spare copies')} in {counted(len(groups), 'group')}, "
         f"{conflicts:,} with conflicting labels",
-        advice="Keep one of each group. The first has the best label, and then the most pixels.",
+        advice="Keep one of each group, unless they are separate shots that the model should see. The first has the "
+        "likeliest label, and then the most pixels.",
+        keep_one=True,
         columns={"duplicate_group": names, "conflicting_labels": conflict, "spare_copy": spare},
         remarks=remarks,
         examples=[("Conflicting labels" if conflict[rows[0]] else "Copies", rows) for rows in groups],
@@ -32,7 +36,14 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
     )
 
 
-def _worth(inputs: AuditInputs, row: int) -> tuple[bool, bool, int, float]:
-    data = inputs.data
-    pixels = 0 if data.sizes is None else int(data.sizes[row].prod())
-    return bool(data.trusted[row]), bool(inputs.verdict.clean[row]), pixels, -inputs.verdict.scores[row]
+def _best_first(inputs: AuditInputs, rows: list[int]) -> None:
+    """Each copy speaks for its label as far as that is probably right."""
+    data, scores, support = inputs.data, inputs.verdict.scores, defaultdict[int, float](float)
+    for row in rows:
+        support[data.labels[row]] += (1 - scores[row].clip(0, 1)) * (data.labels[row] != UNLABELLED)
+
+    def worth(row: int) -> tuple[bool, float, bool, int, float]:
+        pixels = 0 if data.sizes is None else int(data.sizes[row].prod())
+        return bool(data.trusted[row]), support[data.labels[row]], bool(inputs.verdict.clean[row]), pixels, -scores[row]
+
+    rows.sort(key=worth, reverse=True)

@@ -18,14 +18,17 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
     for rows in groups:
         outside = [row - len(data) for row in rows if row >= len(data)]
         leaked[outside] = True
-        held_out_copy[rows[: -len(outside)]] = held.ids[outside[0]] if held.ids else str(outside[0])
+        names = [held.ids[row] if held.ids else str(row) for row in outside]
+        held_out_copy[rows[: -len(outside)]], held_out_copy[rows[0]] = names[0], " | ".join(names)
     summary = f"{int(leaked.sum()):,} of {len(leaked):,} {held.name} images also occur in training"
     accuracy = None if leaked.all() else float(np.mean(inputs.held_out_predictions == held.labels, where=~leaked))
+    flattered = accuracy is None or np.mean(inputs.held_out_predictions == held.labels) > accuracy
+    effect = "They flatter the accuracy" if flattered else "They do not raise the accuracy here, but test nothing new"
     return Finding(
         title=title,
         summary=summary + (f"; accuracy without them is {accuracy:.2%}" if groups and accuracy is not None else ""),
-        advice="They flatter the accuracy. Take them out of the held-out set.",
+        advice=f"{effect}. Drop the training copies, or take the others out of the held-out set.",
         columns={"held_out_copy": held_out_copy},
-        examples=[("In training and held out", [rows[0], rows[-1]]) for rows in groups],
+        examples=[("In training and held out", rows) for rows in groups],
         metrics={"leaked_images": int(leaked.sum()), "accuracy_without_leaks": accuracy},
     )

@@ -38,7 +38,7 @@ def nearest(features: Stack) -> tuple[np.ndarray, np.ndarray]:
             ndim=directions(parts[0]).shape[1], metric="cos", dtype="i8", expansion_add=48, expansion_search=32
         )
         for rows in progress(parts, "Indexing features", len(parts), "part"):
-            index.add(rows, directions(rows).numpy(), threads=torch.get_num_threads())
+            index.add(rows, directions(rows).numpy(), threads=1)  # several would build another graph each time
 
         def search(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             found = index.search(directions(rows).numpy(), count + 1, threads=torch.get_num_threads())

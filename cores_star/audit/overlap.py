@@ -15,13 +15,14 @@ _FEWEST_IMAGES, _SHOWN = 10, 4
 
 def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
     data, neighbours = inputs.data, inputs.neighbours[0][: len(inputs.data)]
-    theirs = np.append(data.labels, UNLABELLED).astype(np.int32)[neighbours.clip(max=len(data))]
+    labels = _corrected(inputs)
+    theirs = np.append(labels, UNLABELLED).astype(np.int32)[neighbours.clip(max=len(data))]
     known = (theirs != UNLABELLED) & data.labelled[:, None]
-    own = np.broadcast_to(data.labels[:, None].astype(np.int32), theirs.shape)[known]
+    own = np.broadcast_to(labels[:, None].astype(np.int32), theirs.shape)[known]
     links = coo_array((np.ones(len(own), np.float32), (own, theirs[known])), (data.classes,) * 2).tocsr()
     across, within, totals = triu(links + links.T, 1), links.diagonal(), links.sum(1)
     a, b = across.row, across.col
-    sizes = np.bincount(data.labels[data.labelled], minlength=data.classes)
+    sizes = np.bincount(labels[data.labelled], minlength=data.classes)
     inside = across.data + within[a] + within[b]
     mixing = across.data / inside / (2 * sizes[a] * sizes[b] / (sizes[a] + sizes[b]) ** 2)
     found = (mixing > _LEAST_MIXING) & (inside > _LEAST_INSIDE * (totals[a] + totals[b]))
@@ -40,3 +41,13 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
         examples=list(zip(captions, shown, strict=True)),
         metrics={"overlapping_classes": [[names[label] for label in pair] for pair in pairs]},
     )
+
+
+def _corrected(inputs: AuditInputs) -> np.ndarray:
+    """Wrong labels mix classes too, so flagged ones are put right. A class that is mostly flagged may be the other."""
+    labels, verdict = inputs.data.labels, inputs.verdict
+    if verdict.alternatives is None:
+        return labels
+    kept = np.bincount(labels[verdict.clean], minlength=inputs.data.classes)
+    stands = kept >= _FEWEST_IMAGES
+    return np.where(verdict.flagged & stands[labels], verdict.best_alternative, labels)

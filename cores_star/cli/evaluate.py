@@ -5,7 +5,10 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from cores_star.common.replacing import replacing
 from cores_star.settings.config import DataConfig
+
+_FILES = ("evaluation.json", "per_class.csv", "confusion.csv", "confusion.png")
 
 
 @dataclass(frozen=True)
@@ -23,4 +26,5 @@ class Evaluate:
     def execute(self) -> None:
         from cores_star.serving.evaluate import evaluate
 
-        evaluate(self.run, self.images, self.out, self.data)
+        with replacing(*(self.out / name for name in _FILES)):
+            evaluate(self.run, self.images, self.out, self.data)

@@ -7,6 +7,7 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from cores_star.common.errors import CoresStarError
+from cores_star.common.replacing import replacing
 
 
 @dataclass(frozen=True)
@@ -25,4 +26,5 @@ class Export:
             raise CoresStarError('Exporting needs an extra. Run: pip install "cores-star[onnx]"')
         from cores_star.serving.export import export
 
-        export(self.run, self.out)
+        with replacing(self.out, self.out.with_suffix(".card.md")):
+            export(self.run, self.out)

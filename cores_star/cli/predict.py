@@ -1,11 +1,29 @@
 """`cores-star predict`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tyro.conf import Positional
 
 from cores_star.common.errors import CoresStarError
+from cores_star.common.replacing import replacing
+from cores_star.settings.config import Config, DataConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How the table and the images are read, as in a run."""
+
+    images: str | None = None
+    """The folder that a table's paths or ids refer to."""
+    path_column: str | None = None
+    """Another name for --path_column."""
+    sheet: str | None = None
+    """The workbook's sheet."""
+    encoding: str | None = None
+    """The table's text encoding, such as cp1251. None: detected."""
+    pixel_range: str | None = None
+    """LOW:HIGH, black and white in images of over 8 bits. None: the model's."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +47,14 @@ class Predict:
     """How many of the likeliest classes to give."""
     probabilities: bool = False
     """Add a column for every class."""
+    threads: int | None = None
+    """CPU threads. None: all cores."""
+    data: Reading = field(default_factory=Reading)
 
     def execute(self) -> None:
         if self.top_k < 1:
             raise CoresStarError(f"--top_k must be 1 or more, not {self.top_k}.")
+        threads = Config(threads=self.threads).threads
         if self.out.is_dir():
             raise CoresStarError(f"{self.out} is a folder. --out takes the name of a CSV file.")
         if self.out.is_file() and self.out.stat().st_size and not self.overwrite:
@@ -43,6 +65,7 @@ class Predict:
                     )
         from cores_star.serving.predict import predict_files
 
-        predict_files(
-            self.run, self.images, self.out, self.path_column, self.skip_unreadable, self.top_k, self.probabilities
-        )
+        reading = vars(self.data) | {"path_column": self.path_column or self.data.path_column}
+        settings = DataConfig(skip_unreadable=self.skip_unreadable, **reading)
+        with replacing(*[self.out] * (not self.overwrite)):
+            predict_files(self.run, self.images, self.out, settings, self.top_k, self.probabilities, threads)

@@ -1,88 +1,123 @@
-"""A run's training set without its faults, as a table or as class folders of links."""
+"""A run's images without their faults. Each is written, or counted as left out with the reason."""
 
-import re
-import shutil
-import tempfile
+import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cores_star.common.console import progress, say
-from cores_star.common.errors import CoresStarError, reading
-from cores_star.data.decisions import reviewed
-from cores_star.data.listing import locate
-from cores_star.data.reading.containers import exists, holder, open_image_file
-from cores_star.data.sources.table import read_table
-from cores_star.settings.config import DataConfig
-from cores_star.store.cells import read_csv, write_csv
+from cores_star.commands.class_folders import write_class_folders
+from cores_star.common.console import say, warn
+from cores_star.common.errors import CoresStarError, listed, reading
+from cores_star.data.decisions import known_class, reviewed
+from cores_star.data.listing import Listing, locate
+from cores_star.data.own_images import describe_left_out
+from cores_star.data.reading.containers import exists
+from cores_star.data.sources.table import read_review
+from cores_star.data.sources.table_images import joined
+from cores_star.store.cells import truth, write_csv
 from cores_star.store.run_folder import RunFolder
 
-_UNFIT_FOR_A_FOLDER = re.compile(r'^\.|[\x00-\x1f<>:"/\\|?*]|\.$')
 _REMEDY = "Pass the folder of a finished run on your own images."
 
 
-def clean(run: Path, out: Path, review: Path | None, flagged: str, faults: Sequence[str]) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    review: Path | None
+    flagged: str
+    faults: Sequence[str]
+    images: Path | None
+    encoding: str | None
+
+
+def clean(run: Path, out: Path, choices: Choices) -> None:
     if out.exists():
         raise CoresStarError(f"{out} exists already. Choose another --out.")
     folder = RunFolder(run)
-    with reading(folder.image_issues, "table of image issues", _REMEDY):
-        faulty = {row["id"]: fault for row in read_csv(folder.image_issues) for fault in faults if row[fault] == "true"}
-    with reading(folder.label_issues, "table of label issues", _REMEDY):
-        if not next(read_csv(folder.label_issues))["folder"]:
-            raise CoresStarError(f"The images of {run} are no files. {_REMEDY}")
-        suggested = {
-            row["id"]: row["suggested_label"] for row in read_csv(folder.label_issues) if row["flagged"] == "true"
-        }
-    listing = read_table(folder.label_issues, DataConfig())
-    if review:
-        listing = reviewed(listing, read_table(review, DataConfig()), review)
-    kept, fates = [], Counter[str]()
-    for image, label in zip(listing.ids, listing.labels, strict=True):
-        decision = listing.decisions.get(image)
-        if decision:
-            reason = "dropped in the review" if decision.kind == "dropped" else None
-        else:
-            reason = faulty.get(image) or ("flagged" if image in suggested and flagged == "drop" else None)
-            label = suggested.get(image, label) if flagged == "relabel" else label
+    with reading(folder.metrics, "metrics file", _REMEDY):
+        metrics = json.loads(folder.metrics.read_bytes())
+    classes, left_out = list(metrics["classes"]), Counter[str](metrics.get("left_out", {}))
+    listing = _findings(folder, classes, choices)
+    listing = _with_held_out(listing, folder, metrics, classes, left_out, choices.encoding)
+    if choices.review:
+        listing = reviewed(listing, read_review(choices.review, choices.encoding), choices.review)
+    for warning in listing.warnings:
+        warn(warning)
+    listing = joined(replace(listing, folder=choices.images or listing.folder), loosely=choices.images is not None)
+
+    kept, gone = [], []
+    for image, given in zip(listing.ids, listing.labels, strict=True):
+        label, reason = _fate(listing, image, given, classes, choices)
+        if not reason and not exists(path := locate(listing.folder, image).absolute()):
+            gone.append(image)
+            reason = "missing"
         if reason:
-            fates[reason] += 1
+            left_out[reason] += 1
         else:
-            kept.append((locate(listing.folder, image).absolute(), label, "confirmed" if decision else ""))
+            kept.append((path, label, "confirmed" if image in listing.decisions else ""))
+    if len(gone) > len(kept):
+        raise CoresStarError(
+            f"{len(gone):,} images, such as {gone[0]}, are not in {listing.folder}. If they have moved, name their "
+            "folder with --data.images."
+        )
+    if gone:
+        warn(f"{len(gone):,} images are gone: {listed(gone, 3)}.")
     if out.suffix.lower() == ".csv":
         write_csv(out, ("path", "label", "review"), kept)
     else:
-        _link(out, [(path, label) for path, label, _ in kept])
-    left_out = ", ".join(f"{count:,} {reason}" for reason, count in fates.most_common()) or "none"
-    say(f"Wrote {len(kept):,} training images to {out}. Left out: {left_out}.")
+        write_class_folders(out, kept)
+    say(f"Wrote {len(kept):,} images to {out}. Left out: {describe_left_out(dict(left_out.most_common()))}.")
+    if "spare_copy" not in choices.faults and (spare := metrics["audit"].get("spare_copies")):
+        say(f"{spare:,} images look like spare copies. To leave those out too, add spare_copy to --drop.")
 
 
-def _link(out: Path, images: list[tuple[Path, str]]) -> None:
-    # Beside a class folder is as bad as inside one.
-    folders = {path.parent.parent if path.parent.name == label else path.parent for path, label in images}
-    if any(out.resolve().is_relative_to(folder.resolve()) for folder in folders):
-        raise CoresStarError(f"{out} would lie among the originals, and pass for a class. Choose another --out.")
-    if missing := next((path for path, _ in images if not exists(path)), None):
-        raise CoresStarError(f"{missing} is gone. Put the images back, or write a table with --out NAME.csv.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
-        home, taken = Path(scratch) / "set", set[str]()
-        home.mkdir()
-        for number, (path, label) in enumerate(progress(images, "Linking", len(images), "image")):
-            link = home / _UNFIT_FOR_A_FOLDER.sub(lambda found: f"%{ord(found[0]):02X}", label) / path.name
-            if str(link).casefold() in taken:
-                link = link.with_name(f"{number}-{path.name}")
-            taken.add(str(link).casefold())
-            link.parent.mkdir(exist_ok=True)
-            _place(link, path)
-        home.rename(out)
+def _findings(folder: RunFolder, classes: list[str], choices: Choices) -> Listing:
+    """The training images as they were trained on, with whatever a person has since written into the run's table."""
+    audit = read_review(folder.image_issues, choices.encoding, tuple(choices.faults))
+    issues = read_review(folder.label_issues, choices.encoding, ("flagged", "suggested_label", "folder"))
+    if not issues.cells["folder"]:
+        raise CoresStarError(f"The images of {folder.path} are no files. {_REMEDY}")
+    labels = [
+        known_class(label, classes, f"The row of {image} in {folder.image_issues}")
+        for image, label in zip(audit.ids, audit.labels, strict=True)
+    ]
+    trained = replace(audit, folder=issues.folder, labels=labels, cells=audit.cells | issues.cells)
+    return reviewed(trained, issues, folder.label_issues, partial=True)
 
 
-def _place(link: Path, image: Path) -> None:
-    if holder(image) != image:  # nothing can link into a shard
-        with open_image_file(image) as source, link.open("xb") as copy:
-            shutil.copyfileobj(source, copy)
-        return
-    try:
-        link.symlink_to(image)
-    except OSError:  # Windows asks for a privilege
-        link.hardlink_to(image)
+def _with_held_out(
+    listing: Listing, folder: RunFolder, metrics: dict, classes: list[str], left_out: Counter[str], encoding: str | None
+) -> Listing:
+    """A holdout was cut from the same set, and goes back into it. A test set stays apart."""
+    if not folder.held_out.exists():
+        if "validation_accuracy" in metrics:
+            warn(
+                "This run is from before held-out images were listed, so those are missing. Run it again to have them."
+            )
+        return listing
+    held = read_review(folder.held_out, encoding)
+    if "validation_accuracy" not in metrics:
+        left_out["in the test set"] += len(held.ids)
+        return listing
+    say(f"The {len(held.ids):,} held-out images keep their labels, which the run has not judged.")
+    labels = [known_class(label, classes, f"A row of {folder.held_out}") for label in held.labels]
+    return replace(listing, ids=listing.ids + held.ids, labels=listing.labels + labels)
+
+
+def _fate(listing: Listing, image: str, label: str, classes: list[str], choices: Choices) -> tuple[str, str | None]:
+    """An image's label, and the reason to leave it out if there is one."""
+
+    def marked(column: str) -> bool:
+        if (found := truth(text := listing.cells[column].get(image, ""))) is None:
+            raise CoresStarError(f"The column {column} holds {text!r} for {image}. Write true or false there.")
+        return found
+
+    if decision := listing.decisions.get(image):
+        return label, "dropped in a review" if decision.kind == "dropped" else None
+    if fault := next(filter(marked, choices.faults), None):
+        return label, fault
+    if choices.flagged == "keep" or not marked("flagged"):
+        return label, None
+    if choices.flagged == "drop":
+        return label, "flagged"
+    return known_class(listing.cells["suggested_label"].get(image, ""), classes, f"The suggestion for {image}"), None

@@ -3,18 +3,18 @@
 import re
 import time
 from collections import Counter, defaultdict
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
 from cores_star.common.console import duration, say, warn
-from cores_star.common.errors import listed
+from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.threads import default_threads, in_parallel
-from cores_star.data.decisions import without_dropped
-from cores_star.data.listing import locate
-from cores_star.data.own_images import cautions
+from cores_star.data.choosing import choose_images, list_training
+from cores_star.data.listing import Listing, locate
+from cores_star.data.own_images import describe_left_out, tell
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.decoding import decode
-from cores_star.data.sources.registry import list_source
 from cores_star.settings.config import DataConfig
 from cores_star.settings.presets import PHOTO_SIDE
 
@@ -23,13 +23,31 @@ _SECONDS_TO_EMBED = 0.07  # the default backbone on one core: see docs/speed.md
 
 
 def inspect(path: Path, settings: DataConfig) -> None:
-    layout, listing = list_source(path, "inspect", settings)
-    listing = without_dropped(listing)
+    settings = replace(settings, root=str(path))
+    layout, listing = list_training(settings)
+    say(f"Layout: {layout}")
+    try:
+        choice = choose_images(listing, settings, settings.seed or 0)
+    except CoresStarError as error:
+        tell(listing.notes, listing.warnings)
+        _show_classes(listing)
+        warn(f"A run would stop: {error}")
+        return
+    tell(choice.notes, choice.warnings)
+    names, (training, held_out) = [*choice.class_names, ""], (choice.training, choice.held_out)
+    chosen = replace(listing, ids=training.ids, labels=[names[label] for label in training.labels[training.rows]])
+    _show_classes(chosen)
+    if held_out:
+        say(f"{len(held_out.rows):,} {choice.held_out_name} images are held out, from {held_out.listing.folder}.")
+    say(f"Left out: {describe_left_out(choice.left_out)}.")
+    _show_costs(chosen, len(chosen.ids) + (len(held_out.rows) if held_out else 0))
+
+
+def _show_classes(listing: Listing) -> None:
     counts = Counter(listing.labels)
     unlabelled = counts.pop("", 0)
     missing = [image for image in listing.ids if not exists(locate(listing.folder, image))]
-    lines = [f"Layout: {layout}", *listing.notes]
-    lines += [
+    lines = [
         f"{len(listing.ids):,} images in {len(counts):,} classes; {unlabelled:,} unlabelled, {len(missing):,} missing"
     ]
     lines += [f"  {count:>9,}  {name}" for name, count in counts.most_common()]
@@ -39,25 +57,21 @@ def inspect(path: Path, settings: DataConfig) -> None:
         )
     if alike := _spellings(sorted(counts)):
         lines.append(f"These may be spellings of one class: {listed(alike, 20, '; ')}")
-    sample, started = (
-        [locate(listing.folder, image) for image in listing.ids[:: 1 + len(listing.ids) // _SAMPLE]],
-        time.perf_counter(),
-    )
-    unreadable = sum(
-        isinstance(found, str) for found in in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample, None)
-    )
-    each = (time.perf_counter() - started) / len(sample)
-    images = len(listing.ids) + len(listing.held_out.ids if listing.held_out else ())
-    lines += [
-        f"Of a sample of {len(sample)}, {unreadable} cannot be read.",
-        f"A first run with the default backbone needs {images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.",
-        f"Decoding takes about {duration(each * images)}, going by that sample.",
-        f"Embedding takes about {duration(_SECONDS_TO_EMBED * images / default_threads())}, if a core needs the usual "
-        f"{_SECONDS_TO_EMBED} s an image. That was not measured here.",
-    ]
     say("\n".join(lines))
-    for caution in cautions(listing):
-        warn(caution)
+
+
+def _show_costs(listing: Listing, images: int) -> None:
+    sample = [locate(listing.folder, image) for image in listing.ids[:: 1 + len(listing.ids) // _SAMPLE]]
+    started = time.perf_counter()
+    decoded = list(in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample, None))
+    each = (time.perf_counter() - started) / len(sample)
+    say(
+        f"Of a sample of {len(sample)}, {sum(isinstance(found, str) for found in decoded)} cannot be read.\n"
+        f"A first run with the default backbone needs {images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.\n"
+        f"Decoding takes about {duration(each * images)}, going by that sample.\n"
+        f"Embedding takes about {duration(_SECONDS_TO_EMBED * images / default_threads())}, if a core needs the usual "
+        f"{_SECONDS_TO_EMBED} s an image. That was not measured here."
+    )
 
 
 def _spellings(names: list[str]) -> list[str]:
@@ -65,10 +79,20 @@ def _spellings(names: list[str]) -> list[str]:
     groups = defaultdict(list)
     for name in names:
         groups[re.sub(r"[\W_]|s$", "", name.casefold())].append(name)
+    # Two spellings are one edit apart, so they are equal once each has lost a letter at most.
+    sharing = defaultdict(set)
+    for key in groups:
+        for shorter in _one_letter_less(key):
+            sharing[shorter].add(key)
     for key in list(groups):
-        others = [other for other in groups if other != key and re.findall(r"\d+", other) == re.findall(r"\d+", key)]
-        # A long name may differ from its sibling by a whole word, and a short one by its first letter.
-        others = [other for other in others if abs(len(other) - len(key)) < 2 and other[:1] == key[:1]]
-        for close in get_close_matches(key, others, 1, 0.88):
+        near = sorted(
+            {other for shorter in _one_letter_less(key) for other in sharing[shorter]} & groups.keys() - {key}
+        )
+        # A short name may differ from its sibling by its first letter.
+        for close in get_close_matches(key, [other for other in near if other[:1] == key[:1]], 1, 0.88):
             groups[close] += groups.pop(key)
     return [" / ".join(group) for group in groups.values() if len(group) > 1]
+
+
+def _one_letter_less(name: str) -> list[str]:
+    return [name, *(name[:at] + name[at + 1 :] for at, letter in enumerate(name) if not letter.isdigit())]

@@ -41,6 +41,17 @@ class HeldOut:
     group_names: np.ndarray | None = None
     folder: Path | None = None
 
+    @cached_property
+    def fingerprint(self) -> str:
+        return _with_pixels(hashlib.sha256(self.labels.astype("<i8").tobytes()), self.images)
+
+
+def _with_pixels(checksum: "hashlib._Hash", images: Stack) -> str:
+    parts = list(chunks(images))
+    for rows in progress(parts, "Checking images", len(parts), "part"):
+        checksum.update(np.ascontiguousarray(images[rows]).data)
+    return checksum.hexdigest()
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingData:
@@ -64,6 +75,8 @@ class TrainingData:
     """Each image's patient, video or batch, or "" for none."""
     decisions: dict[str, Decision] = field(default_factory=dict)
     """By id. The labels heed them already, and dropped images are gone."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """How many of the source's images are neither trained on nor held out, by reason."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -95,10 +108,7 @@ class TrainingData:
         checksum.update(self.trusted.nonzero()[0].astype("<i8").tobytes())
         if self.groups is not None:
             checksum.update(self.groups.astype("<i8").tobytes())
-        parts = list(chunks(self.images))
-        for rows in progress(parts, "Checking images", len(parts), "part"):
-            checksum.update(np.ascontiguousarray(self.images[rows]).data)
-        return checksum.hexdigest()
+        return _with_pixels(checksum, self.images)
 
     def without_answers(self) -> "TrainingData":
         """All that training may see."""

@@ -1,26 +1,33 @@
 """A person's decisions from a review, and what they make of the data."""
 
-import os
+import re
+from collections.abc import Collection
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import Decision, TrainingData
-from cores_star.data.listing import Listing
+from cores_star.data.joining import joined_by_ending
+from cores_star.data.listing import Listing, tidy_label
 
 _KINDS = {"confirmed": "confirmed", "changed": "changed", "dropped": "dropped", "drop": "dropped"}
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_DATE_OR_TIME = re.compile(r"\d+[-/.:]\d+.*|\d+[-. ]+[^\W\d]{3,4}\.?(-\d+)?|[^\W\d]{3,4}[-. ]+\d+|\d+%")
 
 
-def marked_decisions(table: Path, listing: Listing, marks: dict[str, tuple[str, str]]) -> dict[str, Decision]:
+def marked_decisions(
+    table: Path, listing: Listing, marks: dict[str, tuple[str, str]], ours: bool
+) -> dict[str, Decision]:
     """`marks` are cells of the columns review and previous_label. A review column of other words is the user's own."""
     words = {mark.casefold() for mark, _ in marks.values()}
-    if not words & set(_KINDS):
+    if not (ours or any(get_close_matches(word, _KINDS, 1, 0.85) for word in words)):
         return {}
-    if unknown := sorted(words - set(_KINDS)):
+    if unknown := [f"{mark!r} for {image}" for image, (mark, _) in marks.items() if mark.casefold() not in _KINDS]:
         raise CoresStarError(
-            f"The review column of {table} holds {listed(list(map(repr, unknown)))}. "
+            f"The review column of {table} holds {listed(unknown, 3)}. "
             "Write confirmed, changed or dropped there, or nothing."
         )
     return {
@@ -30,22 +37,66 @@ def marked_decisions(table: Path, listing: Listing, marks: dict[str, tuple[str, 
     }
 
 
-def reviewed(listing: Listing, review: Listing, source: object) -> Listing:
-    """`listing`, with the decisions of another table about the same files."""
+def known_class(label: str, classes: Collection[str], place: str) -> str:
+    """The class that a label stood for before a spreadsheet retyped it. Another word is a new class."""
+    if not label or label in classes:
+        return label
 
-    def place(folder: Path, image: str) -> str:
-        return os.path.abspath(folder / image.replace("\\", "/"))  # noqa: PTH100 (resolving links is slow)
+    def value(name: str) -> object:
+        return float(name.replace(",", ".")) if _NUMBER.fullmatch(name) else name.casefold()
 
-    by_place = {place(review.folder, image): image for image in review.decisions}
-    found = {
-        image: written
-        for image in listing.ids
-        if (written := image if image in review.decisions else by_place.get(place(listing.folder, image)))
-    }
-    _check_all_found(review, set(found.values()), source)
-    decisions = {image: review.decisions[written] for image, written in found.items()}
-    labels = [decisions[i].label if i in decisions else y for i, y in zip(listing.ids, listing.labels, strict=True)]
-    return replace(listing, labels=labels, decisions=listing.decisions | decisions)
+    if len(alike := [name for name in classes if value(name) == value(label)]) == 1:
+        return alike[0]
+    if alike or _NUMBER.fullmatch(label) or _DATE_OR_TIME.fullmatch(label):
+        raise CoresStarError(
+            f"{place} has the label {label!r}, which is none of {listed(sorted(classes))}. A spreadsheet may have "
+            "taken it for a number or a date. Format the column as text, and type the class again."
+        )
+    return label
+
+
+def reviewed(listing: Listing, review: Listing, source: object, *, partial: bool = False) -> Listing:
+    """`listing`, with the decisions and labels of another table about the same files, wherever those lie now.
+
+    With `partial`, the review may well say nothing.
+    """
+    places = _places(review, listing)
+    given, classes = dict(zip(listing.ids, listing.labels, strict=True)), set(listing.labels) - {""}
+    decisions, unmarked = {}, []
+    for written, label in zip(review.ids, review.labels, strict=True):
+        if (image := places.get(written)) is None:
+            continue
+        made = review.decisions.get(written)
+        if made and made.kind == "dropped":
+            decisions[image] = replace(made, label=given[image])
+            continue
+        label = known_class(label, classes, f"The row of {written} in {source}")
+        if made:
+            decisions[image] = replace(made, label=label)
+        elif label and label != tidy_label(given[image]):
+            decisions[image] = Decision("changed", label, given[image])
+            unmarked.append(image)
+    lost = [written for written in review.decisions if written not in places]
+    if not (decisions or partial):
+        _refuse_as_foreign(lost, source)
+    new = sorted({made.label for made in decisions.values()} - classes - {""})
+    labels = [decisions[image].label if image in decisions else label for image, label in given.items()]
+    return replace(listing, labels=labels, decisions=listing.decisions | decisions).warning(
+        *[f"{len(lost):,} decisions in {source} are skipped, as their images are not here: {listed(lost, 3)}."]
+        * bool(lost),
+        *[f"{len(unmarked):,} labels in {source} differ without a mark, and count as changed: {listed(unmarked, 3)}."]
+        * bool(unmarked),
+        *[f"{source} adds the classes {listed(list(map(repr, new)))}."] * bool(new),
+    )
+
+
+def _places(review: Listing, listing: Listing) -> dict[str, str]:
+    """The image that each of the review's paths means."""
+    known = set(listing.ids)
+    same = {image: image for image in review.ids if image in known}
+    whole_paths = {(listing.folder.absolute() / image).as_posix(): image for image in known - set(same)}
+    matches = joined_by_ending([image for image in review.ids if image not in same], whole_paths)
+    return same | {written: whole_paths[found[0]] for written, found in matches.items() if len(found) == 1}
 
 
 def without_dropped(listing: Listing) -> Listing:
@@ -56,22 +107,24 @@ def without_dropped(listing: Listing) -> Listing:
 def reviewed_by_position(data: TrainingData, review: Listing, source: object) -> TrainingData:
     """For CIFAR, the digits and arrays, whose ids are positions."""
     rows = {str(image): row for row, image in enumerate(data.ids.tolist())}
-    _check_all_found(review, set(rows), source)
-    labels, kept = data.labels.copy(), np.ones(len(data), bool)
+    lost = [image for image, made in review.decisions.items() if image not in rows and made.kind != "dropped"]
+    if lost or not review.decisions:
+        _refuse_as_foreign(lost, source)
+    labels, kept, decisions = data.labels.copy(), np.ones(len(data), bool), dict(review.decisions)
     for image, decision in review.decisions.items():
         if decision.kind == "dropped":
             kept[[rows[image]] if image in rows else []] = False
-        elif decision.label in data.class_names:
-            labels[rows[image]] = data.class_names.index(decision.label)
-        else:
-            raise CoresStarError(f"{source} has the label {decision.label!r}. Use {listed(data.class_names)}.")
-    return replace(data, labels=labels, decisions=review.decisions).subset(kept.nonzero()[0])
+            continue
+        label = known_class(decision.label, data.class_names, f"The row of {image} in {source}")
+        if label not in data.class_names:
+            raise CoresStarError(f"{source} has the label {label!r}. Use {listed(data.class_names)}.")
+        labels[rows[image]], decisions[image] = data.class_names.index(label), replace(decision, label=label)
+    return replace(data, labels=labels, decisions=decisions).subset(kept.nonzero()[0])
 
 
-def _check_all_found(review: Listing, found: set[str], source: object) -> None:
-    if not review.decisions:
+def _refuse_as_foreign(lost: list[str], source: object) -> None:
+    if not lost:
         raise CoresStarError(f"{source} holds no decisions. Export them from a report, or add a review column.")
-    if missing := [image for image, made in review.decisions.items() if image not in found and made.kind != "dropped"]:
-        raise CoresStarError(
-            f"{source} is about images that are not in this data: {listed(missing, 3)}. Use the data that was reviewed."
-        )
+    raise CoresStarError(
+        f"{source} is about images that are not in this data: {listed(lost, 3)}. Use the data that was reviewed."
+    )

@@ -4,19 +4,22 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_LISTED, Decision
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
 
+Value = TypeVar("Value")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|DIV/0!|(REF|VALUE|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|UNKNOWN|ERROR)!)")
-_PARTS = {"train": ("train", "training"), "test": ("test", "testing"), "val": ("val", "valid", "validation", "dev")}
 
 
 @dataclass(frozen=True)
@@ -28,28 +31,39 @@ class Listing:
     """Empty for an unlabelled image."""
     notes: tuple[str, ...] = ()
     """What was decided or left out, for the user to read."""
+    warnings: tuple[str, ...] = ()
     held_out: "Listing | None" = None
+    table: Path | None = None
+    """Where the labels come from, if from one."""
     decisions: dict[str, Decision] = field(default_factory=dict)
     groups: dict[str, str] | None = None
     """By id, if the layout has the column that --data.group_column names."""
+    cells: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Other columns that were asked for, by id."""
 
     def where(self, chosen: Sequence[bool]) -> "Listing":
         return replace(self, ids=list(compress(self.ids, chosen)), labels=list(compress(self.labels, chosen)))
 
+    def renamed(self, names: Mapping[str, str]) -> "Listing":
+        def by_new_id(values: dict[str, Value]) -> dict[str, Value]:
+            return {names.get(image, image): value for image, value in values.items()}
+
+        return replace(
+            self,
+            ids=[names.get(image, image) for image in self.ids],
+            decisions=by_new_id(self.decisions),
+            groups=None if self.groups is None else by_new_id(self.groups),
+            cells={name: by_new_id(values) for name, values in self.cells.items()},
+        )
+
     def noting(self, *notes: str) -> "Listing":
         return replace(self, notes=(*self.notes, *notes))
 
+    def warning(self, *warnings: str) -> "Listing":
+        return replace(self, warnings=(*self.warnings, *warnings))
 
-def part_named(name: str) -> str | None:
-    return next((part for part, names in _PARTS.items() if name.strip().casefold() in names), None)
-
-
-def with_parts(parts: dict[str, Listing]) -> Listing:
-    """The training part, holding out the test part or, if that has no labels, the validation part."""
-    held = next((name for name in ("test", "val") if name in parts and any(parts[name].labels)), None)
-    roles = {"train": "trained on", held: "held out"}
-    uses = [f"{name} ({len(part.ids):,} images) is {roles.get(name, 'not used')}" for name, part in parts.items()]
-    return replace(parts["train"], held_out=parts.get(held or "")).noting(f"Parts: {'; '.join(uses)}.")
+    def group_names(self, ids: list[str]) -> np.ndarray | None:
+        return None if self.groups is None else np.array([self.groups.get(image, "") for image in ids])
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -66,11 +80,15 @@ def list_images(folder: Path) -> Listing:
             others[path.suffix.lower() or "without a suffix"] += 1
         if len(ids) > MOST_LISTED:
             raise CoresStarError(f"{folder} holds more than the limit of {MOST_LISTED:,} images. Use a part of them.")
-    if not ids:
-        raise CoresStarError(f"{folder} holds no images. Expected JPEG, PNG or another format that Pillow reads.")
     kinds = listed([f"{count:,} {suffix}" for suffix, count in others.most_common()])
     notes = (f"Skipped files that are not images: {kinds}.",) if others else ()
     return Listing(folder, sorted(ids), [""] * len(ids), notes)
+
+
+def image_paths(folder: Path) -> Iterator[str]:
+    """By their suffix alone."""
+    paths = islice(_walk(folder, frozenset()), MOST_LISTED)
+    return (path.relative_to(folder).as_posix() for path in paths if has_image_suffix(path.name))
 
 
 def _is_hidden(name: str) -> bool:

@@ -15,8 +15,8 @@ from cores_star.data.own_images import load_own_images
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.sources.cifar import load_cifar
 from cores_star.data.sources.digits import load_digits
-from cores_star.data.sources.table import read_table
-from cores_star.settings.config import Config, DataConfig
+from cores_star.data.sources.table import read_review
+from cores_star.settings.config import Config
 
 DATA_SETS: dict[str, Callable[[str | None], TrainingData]] = {
     "digits": lambda root: load_digits(),
@@ -29,7 +29,8 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
     settings = config.data
     if settings.name == "images":
         # Label file and subset apply to the listing, so that only the chosen images are decoded.
-        data = _with_noise(load_own_images(settings, config.data_seed, config.threads), config)
+        own = load_own_images(settings, config.data_seed, config.threads, noisy=config.noise.kind != "none")
+        data = _with_noise(own, config)
     else:
         data = given if given is not None else look_up(DATA_SETS, settings.name, "data.name")(settings.root)
         if settings.labels:
@@ -38,7 +39,7 @@ def load_data(config: Config, given: TrainingData | None = None) -> TrainingData
         if settings.limit is not None:
             data = data.subset(seeded_subset(len(data), settings.limit, config.data_seed))
         if settings.review:
-            data = reviewed_by_position(data, read_table(Path(settings.review), DataConfig()), settings.review)
+            data = reviewed_by_position(data, read_review(Path(settings.review)), settings.review)
         check_limits(len(data), data.class_names)
     if len(np.unique(data.labels[data.labelled])) < 2:
         raise CoresStarError(

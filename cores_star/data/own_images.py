@@ -1,27 +1,18 @@
-"""Users' own images, from class folders or a table, with optional test images or a validation share."""
+"""Users' own images, decoded."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.groups import numbered_groups
-from cores_star.common.verdict import UNLABELLED
-from cores_star.data.dataset import HeldOut, TrainingData, check_limits, seeded_subset
-from cores_star.data.decisions import reviewed, without_dropped
-from cores_star.data.holdout import validation_rows
-from cores_star.data.listing import Listing, class_names_of, locate
+from cores_star.data.choosing import Part, choose_images, list_training, refuse_overwriting
+from cores_star.data.dataset import HeldOut, TrainingData
+from cores_star.data.listing import Listing, locate
 from cores_star.data.reading.decoding import range_of_files
 from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, parse_range
 from cores_star.data.reading.image_cache import decode_cached
-from cores_star.data.reading.label_files import read_labels
-from cores_star.data.selection import paired_images
-from cores_star.data.sources.registry import list_source
-from cores_star.data.sources.table import read_table
 from cores_star.settings.config import DataConfig
-from cores_star.store.arrays import MOST_BYTES
 from cores_star.store.stacks import Stack
 
 _PROBLEMS_SHOWN = 50
@@ -36,88 +27,68 @@ class _Readable:
     problems: list[str]
 
 
-def load_own_images(settings: DataConfig, seed: int, threads: int | None = None) -> TrainingData:
-    root = Path(settings.root or ".")
-    listing = _list(root, "--data.root", settings)
-    if settings.group_column and listing.groups is None:
-        raise CoresStarError(
-            f"{root} has no column {settings.group_column!r}. --data.group_column needs a table of paths and labels "
-            "that has it. Give such a table as --data.root, or drop the flag."
-        )
-    if settings.review:
-        listing = reviewed(listing, read_table(Path(settings.review), DataConfig()), settings.review)
-    listing = without_dropped(listing)
-    class_names = class_names_of(listing.labels, settings.root)
-    if root.is_dir() and len(class_names) < 2 and not listing.decisions:
-        raise CoresStarError(
-            f"--data.root needs one folder per class, but {settings.root} holds {listed(class_names) or 'no folders'}. "
-            "Point it at the folder that holds the class folders, or at a table of paths and labels."
-        )
-    check_limits(min(len(listing.ids), settings.limit or len(listing.ids)), class_names)
-    labels = _numbered(listing, class_names)
-    if settings.labels:
-        labels = read_labels(settings.labels, len(labels), len(class_names), None)
-    rows = seeded_subset(len(labels), settings.limit, seed)
-    _check_path_lengths([listing.ids[row] for row in rows])
+def load_own_images(
+    settings: DataConfig, seed: int, threads: int | None = None, *, noisy: bool = False
+) -> TrainingData:
+    """`noisy` says that synthetic noise is to follow."""
+    listing = list_training(settings)[1]
+    if noisy:
+        refuse_overwriting(listing, "--noise.kind")
+    choice = choose_images(listing, settings, seed)
+    tell(choice.notes, choice.warnings)
+    if choice.left_out:
+        say(f"Left out: {describe_left_out(choice.left_out)}.")
 
-    parts = {}
-    test = _list(Path(settings.test), "--data.test", settings) if settings.test else listing.held_out
-    if test and not settings.held_share:
-        test = test.held_out or test
-        test_labels = _numbered(test, class_names)
-        parts["test"] = (test, test_labels, np.flatnonzero(test_labels != UNLABELLED))
-    elif settings.held_share:
-        names = _group_names(listing, listing.ids)
-        held = validation_rows(
-            rows, labels, None if names is None else numbered_groups(names), settings.held_share, seed
-        )
-        parts["validation"], rows = (listing, labels, held), np.setdiff1d(rows, held)
-    parts["training"] = (listing, labels, rows)
-
-    pixel_range = _pixel_range(listing, rows, settings, threads)
-    loaded = {name: _load(*part, settings, pixel_range, threads) for name, part in parts.items()}
-    if not loaded["training"].ids and all(problem.endswith(": missing") for problem in loaded["training"].problems):
+    pixel_range = _pixel_range(choice.training, settings, threads)
+    held = choice.held_out and _load(
+        choice.held_out, settings, pixel_range or _pixel_range(choice.held_out, settings, threads), threads
+    )
+    training = _load(choice.training, settings, pixel_range, threads)
+    if not training.ids and all(problem.endswith(": missing") for problem in training.problems):
         raise CoresStarError(
             f"None of the images, such as {listing.ids[0]}, is in {listing.folder.absolute()}. "
             "Name their folder with --data.images."
         )
-    problems = [problem for part in loaded.values() for problem in part.problems]
+    problems = [*(held.problems if held else ()), *training.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
-    training, held_out = loaded.pop("training"), None
-    for name, part in loaded.items():
-        if not part.ids:
+    held_out = None
+    if held and choice.held_out:
+        if not held.ids:
+            name = choice.held_out_name
             raise CoresStarError(f"No labelled image is left for the {name} set. Check --data.{name}.")
         held_out = HeldOut(
-            images=part.images,
-            labels=part.labels,
-            name=name,
-            ids=part.ids,
-            folder=parts[name][0].folder,
-            group_names=_group_names(parts[name][0], part.ids),
+            images=held.images,
+            labels=held.labels,
+            name=choice.held_out_name,
+            ids=held.ids,
+            folder=choice.held_out.listing.folder,
+            group_names=choice.held_out.listing.group_names(held.ids),
         )
     return TrainingData(
         images=training.images,
         labels=training.labels,
         ids=np.array(training.ids, dtype=str),
-        class_names=class_names,
-        source_size=len(labels),
+        class_names=choice.class_names,
+        source_size=len(choice.training.labels),
         held_out=held_out,
         folder=listing.folder,
         pixel_range=pixel_range,
         sizes=training.sizes,
-        group_names=_group_names(listing, training.ids),
+        group_names=listing.group_names(training.ids),
         decisions=listing.decisions,
+        left_out=choice.left_out | ({"missing or unreadable": len(problems)} if problems else {}),
     )
 
 
-def _check_path_lengths(ids: list[str]) -> None:
-    """A split stores every path at the length of the longest, beside some 32 bytes of figures."""
-    longest, most = max(map(len, ids)), (MOST_BYTES // len(ids) - 32) // 4
-    if longest > most:
-        raise CoresStarError(
-            f"With {len(ids):,} images, a path can have {most} characters, and one has {longest}. "
-            "Write the paths from the images' folder, and name that with --data.images."
-        )
+def tell(notes: tuple[str, ...], warnings: tuple[str, ...]) -> None:
+    for note in notes:
+        say(note)
+    for warning in warnings:
+        warn(warning)
+
+
+def describe_left_out(counts: dict[str, int]) -> str:
+    return "; ".join(f"{count:,} {reason}" for reason, count in counts.items()) or "none"
 
 
 def report_problems(problems: list[str], skip: bool, flag: str) -> None:
@@ -129,61 +100,26 @@ def report_problems(problems: list[str], skip: bool, flag: str) -> None:
     warn(f"skipping missing or unreadable images ({len(problems):,}):\n{lines}")
 
 
-def cautions(listing: Listing) -> list[str]:
-    if not (pairs := paired_images(listing)):
-        return []
-    return [
-        f"{len(pairs):,} images share their name with another, such as {' and '.join(pairs[0])}. If some are masks or "
-        "copies, leave them out with a pattern such as --data.exclude '*.png' or '*_mask.*'."
-    ]
+def measured_range(listing: Listing, ids: list[str], threads: int | None) -> PixelRange:
+    """None if no image has more than 8 bits."""
+    ids = [image for image in ids if not image.lower().endswith((".jpg", ".jpeg"))]
+    return range_of_files([locate(listing.folder, image) for image in ids[:: 1 + len(ids) // RANGE_SAMPLE]], threads)
 
 
-def _list(source: Path, flag: str, settings: DataConfig) -> Listing:
-    listing = list_source(source, flag, settings)[1]
-    for note in listing.notes:
-        say(note)
-    for caution in cautions(listing):
-        warn(caution)
-    return listing
-
-
-def _pixel_range(listing: Listing, rows: np.ndarray, settings: DataConfig, threads: int | None) -> PixelRange:
+def _pixel_range(part: Part, settings: DataConfig, threads: int | None) -> PixelRange:
     if settings.pixel_range:
         return parse_range(settings.pixel_range)
-    ids = [image for row in rows if not (image := listing.ids[row]).lower().endswith((".jpg", ".jpeg"))]
-    sample = [locate(listing.folder, image) for image in ids[:: 1 + len(ids) // RANGE_SAMPLE]]
-    if found := range_of_files(sample, threads):
+    if found := measured_range(part.listing, part.ids, threads):
         say(
             f"Images of over 8 bits are read from {found[0]:g} (black) to {found[1]:g} (white); see --data.pixel_range."
         )
     return found
 
 
-def _numbered(listing: Listing, class_names: list[str]) -> np.ndarray:
-    numbers = {name: number for number, name in enumerate(class_names)} | {"": UNLABELLED}
-    if unknown := sorted(set(listing.labels) - set(numbers)):
-        raise CoresStarError(
-            f"The test set has classes that the training set lacks: {listed([repr(name) for name in unknown])}. "
-            "Add training images for them, or take them out of --data.test."
-        )
-    return np.array([numbers[label] for label in listing.labels], dtype=np.int64)
-
-
-def _group_names(listing: Listing, ids: list[str]) -> np.ndarray | None:
-    return None if listing.groups is None else np.array([listing.groups.get(image, "") for image in ids])
-
-
-def _load(
-    listing: Listing,
-    labels: np.ndarray,
-    rows: np.ndarray,
-    settings: DataConfig,
-    pixel_range: PixelRange,
-    threads: int | None,
-) -> _Readable:
-    decoded = decode_cached(
-        listing.folder, [listing.ids[row] for row in rows], settings.image_size, settings.fit, pixel_range, threads
-    )
-    problems = [f"{listing.ids[rows[position]]}: {reason}" for position, reason in decoded.problems.items()]
-    rows = np.delete(rows, list(decoded.problems))
-    return _Readable(decoded.images, decoded.sizes, labels[rows], [listing.ids[row] for row in rows], problems)
+def _load(part: Part, settings: DataConfig, pixel_range: PixelRange, threads: int | None) -> _Readable:
+    ids = part.ids
+    decoded = decode_cached(part.listing.folder, ids, settings.image_size, settings.fit, pixel_range, threads)
+    problems = [f"{ids[position]}: {reason}" for position, reason in decoded.problems.items()]
+    readable = [image for position, image in enumerate(ids) if position not in decoded.problems]
+    labels = part.labels[np.delete(part.rows, list(decoded.problems))]
+    return _Readable(decoded.images, decoded.sizes, labels, readable, problems)

@@ -23,7 +23,8 @@ def select(listing: Listing, settings: DataConfig) -> Listing:
     unknown = {tidy_label(label).casefold() for label in settings.unknown.split(",")}
     listing = _relabelled(listing, lambda label: "" if label.casefold() in unknown else label)
     held_out = listing.held_out and _matching(listing.held_out, settings)
-    return replace(_matching(listing, settings), held_out=held_out)
+    listing = replace(_matching(listing, settings), held_out=held_out)
+    return listing.warning(*_pair_warnings(listing))
 
 
 def _relabelled(listing: Listing, rename: Callable[[str], str]) -> Listing:
@@ -67,7 +68,16 @@ def _matching(listing: Listing, settings: DataConfig) -> Listing:
     return listing
 
 
-def paired_images(listing: Listing) -> list[tuple[str, str]]:
+def _pair_warnings(listing: Listing) -> list[str]:
+    if not (pairs := _paired_images(listing)):
+        return []
+    return [
+        f"{len(pairs):,} images share their name with another, such as {' and '.join(pairs[0])}. If some are masks or "
+        "copies, leave them out with a pattern such as --data.exclude '*.png' or '*_mask.*'."
+    ]
+
+
+def _paired_images(listing: Listing) -> list[tuple[str, str]]:
     """Images of one stem in one folder, as a photo and its mask are."""
     first: dict[str, str] = {}
     stems = (

@@ -69,11 +69,11 @@ class Board:
         rows = "".join(f"| {name} | `{str(value).replace('`', '')}` |\n" for name, value in settings.items())
         self._write(lambda writer: writer.add_text("settings", f"| Setting | Value |\n|---|---|\n{rows}", 0))
 
-    def close(self) -> None:
+    def close(self, *, failed: bool = False) -> None:
         with suppress(CoresStarError):
             self._write(SummaryWriter.close)
         if self._trackers:
-            self._trackers.close()
+            self._trackers.close(failed)
 
 
 def _tagged(record: Mapping[str, Any]) -> dict[str, float]:

@@ -25,7 +25,7 @@ class FeatureCache:
     def __init__(self, classifier: Classifier, augment: AugmentPlan, runtime: Runtime) -> None:
         self.augment = augment
         self.encoder, self.spec, self.runtime = classifier.encoder, classifier.spec, runtime
-        order = self.spec.channels or ()
+        order = [*(self.spec.channels or ()), *["mean"] * (self.spec.backbone or {}).get("mean_pooled", False)]
         settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape, *order))
         self.home = cache_folder("features-v2") / digest(self.encoder.state_dict(), settings)[:24]
 
@@ -64,7 +64,7 @@ class FeatureCache:
         label: str,
         embed: Callable[[], Embedder],
     ) -> DiskStack:
-        size = evaluation_batch(*self.spec.seen_size) * (1 if self.runtime.device.type == "cpu" else 8)
+        size = evaluation_batch(self.spec.seen_size[0], self.spec.seen_size[1], self.runtime.device)
 
         def make(rows: np.ndarray) -> Iterator[Made]:
             for start in range(0, len(rows), size):

@@ -1,8 +1,9 @@
 """Accelerate's other trackers, which get the settings and each epoch's figures."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,11 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, brief, look_up
 
 _PROJECT = "cores-star"
+# Accelerate can only end a run as finished.
+_ENDING_AS_FAILED: dict[str, Callable[[Any], object]] = {
+    "mlflow": lambda tracker: import_module("mlflow").end_run("FAILED"),
+    "wandb": lambda tracker: tracker.tracker.finish(exit_code=1),
+}
 
 
 def tracker_names(log_with: str) -> list[str]:
@@ -56,10 +62,13 @@ class Trackers:
             with self._surviving(name):
                 tracker.log(dict(values), step=step)
 
-    def close(self) -> None:
+    def close(self, failed: bool) -> None:
         for name, tracker in list(self._trackers.items()):
             with self._surviving(name):
-                tracker.finish()
+                if failed and name in _ENDING_AS_FAILED:
+                    _ENDING_AS_FAILED[name](tracker)
+                else:
+                    tracker.finish()
 
 
 def _mlflow_options(folder: Path) -> dict[str, Any]:

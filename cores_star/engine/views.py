@@ -38,8 +38,9 @@ def augmentations(config: AugmentConfig, side: int) -> tuple[Weak, Strong]:
     )
 
 
-def evaluation_batch(height: int, width: int) -> int:
-    return min(max(2**18 // (height * width), 8), 1024)
+def evaluation_batch(height: int, width: int, device: torch.device) -> int:
+    """A CPU is fastest on batches that fit its cache, and a GPU on those that fill it."""
+    return min(max(2**18 // (height * width), 8), 1024) * (1 if device.type == "cpu" else 8)
 
 
 def _resident(values: Stack, device: torch.device) -> Tensor | DiskStack:
@@ -76,7 +77,7 @@ def _read(values: DiskStack, index: np.ndarray) -> Tensor:
 class PixelViews:
     def __init__(self, images: Stack, config: AugmentConfig, device: torch.device) -> None:
         self.device, self.images = device, _resident(images, device)
-        self.evaluation_batch = evaluation_batch(*images.shape[-2:])
+        self.evaluation_batch = evaluation_batch(images.shape[-2], images.shape[-1], device)
         self._weak, self._strong = augmentations(config, min(images.shape[-2:]))
 
     def __len__(self) -> int:

@@ -57,6 +57,7 @@ class DivideMix(Supervised):
         super().__init__(session)
         self.warm_up = min(max(round(self.epochs / 4 / _WARM_UP_COST), 1), 10)
         self.epochs = self.warm_up + max(round((self.epochs - _WARM_UP_COST * self.warm_up) / _MIXMATCH_COST), 1)
+        self.ramp = min(_RAMP_EPOCHS, (self.epochs - self.warm_up) / 2)  # a short run must reach the full weight too
         self.trust = torch.ones(2, len(self.labels))
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> Epoch:
@@ -97,7 +98,7 @@ class DivideMix(Supervised):
             )
             inputs.append(mixed[0])
             targets.append(mixed[1])
-        weight = _UNLABELLED_WEIGHT * min((epoch.number - self.warm_up + 0.5) / _RAMP_EPOCHS, 1)
+        weight = _UNLABELLED_WEIGHT * min((epoch.number - self.warm_up + 0.5) / self.ramp, 1)
         losses = [mixmatch_loss(*pair, sizes[0], weight) for pair in zip(network(tuple(inputs)), targets, strict=True)]
         return Loss(torch.stack(losses).sum() * self.on_device(batch[0])[1].sum(), {})
 

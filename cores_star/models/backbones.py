@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,9 +30,9 @@ class Backbone:
 
 
 class _TransformersFeatures(nn.Module):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, mean_pooled: bool) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.mean_pooled = model, mean_pooled
         # Classification checkpoints leave ViT's dense pooler untrained, so the class token is used instead.
         if hasattr(getattr(model, "pooler", None), "dense"):
             model.pooler = None
@@ -40,14 +41,16 @@ class _TransformersFeatures(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         options: dict[str, Any] = dict(self.options)
-        if hasattr(self.model.config, "mask_ratio"):  # a masked autoencoder shuffles even the patches that it keeps
+        if self.model.config.model_type == "vit_mae":  # it shuffles even the patches that it keeps
             patches = (images.shape[-1] // self.model.config.patch_size) ** 2
             options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
         output = self.model(pixel_values=images, **options)
         if getattr(output, "pooler_output", None) is not None:
             return output.pooler_output.flatten(1)
         hidden = output.last_hidden_state
-        return hidden.mean((2, 3)) if hidden.ndim == 4 else hidden[:, 0]
+        if hidden.ndim == 4:
+            return hidden.mean((2, 3))
+        return hidden.mean(1) if self.mean_pooled else hidden[:, 0]
 
 
 def load_backbone(name: str, input_size: int) -> Backbone:
@@ -80,7 +83,8 @@ def rebuild_backbone(description: dict[str, Any]) -> nn.Module:
     from transformers import AutoConfig, AutoModel
 
     config = AutoConfig.for_model(**options)
-    return _TransformersFeatures(AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32))
+    model = AutoModel.from_config(config, trust_remote_code=False, dtype=torch.float32)
+    return _TransformersFeatures(model, description.get("mean_pooled", False))
 
 
 @torch.no_grad()
@@ -103,14 +107,20 @@ def unavailable(name: str) -> str | None:
     if not _has_extra():
         return 'timm and transformers are missing (run: pip install "cores-star[pretrained]")'
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
     try:
         for file in ("config.json", "model.safetensors"):
             if not isinstance(try_to_load_from_cache(name, file), str):
                 say(f"Downloading {file} of {name}")
                 hf_hub_download(name, file)
-    except Exception:
+    except (LocalEntryNotFoundError, HfHubHTTPError):
         return "huggingface.co is out of reach"
+    except Exception as error:
+        raise CoresStarError(
+            f"Cannot download {name} ({brief(error)}). Check the free space and the permissions of Hugging Face's "
+            "cache, or set HF_HOME to another folder."
+        ) from error
     return None
 
 
@@ -168,5 +178,8 @@ def _load_transformers(name: str) -> Backbone:
     model = AutoModel.from_pretrained(name, config=config, trust_remote_code=False, dtype=torch.float32)
     if model.main_input_name != "pixel_values":
         raise ValueError("it is not an image model")
-    description = {"library": "transformers", "options": _without_unsafe(json.loads(config.to_json_string(False)))}
-    return Backbone(_TransformersFeatures(model), description, *pixel_preparation(name))
+    # Without a class token, the first token is only the top left patch.
+    mean_pooled = not any(re.search("cls_token|class_(token|embedding)", part) for part, _ in model.named_parameters())
+    options = _without_unsafe(json.loads(config.to_json_string(False)))
+    description = {"library": "transformers", "options": options, "mean_pooled": mean_pooled}
+    return Backbone(_TransformersFeatures(model, mean_pooled), description, *pixel_preparation(name))

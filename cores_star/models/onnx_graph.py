@@ -44,5 +44,6 @@ def _unfused(body: nn.Module) -> nn.Module:
 def open_session(graph: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, 8-bit sums would overflow
+    if not torch.cpu._is_vnni_supported():  # 8-bit sums would overflow; with VNNI, this would turn it off
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -17,4 +17,6 @@ class Finding:
     """Why a training image might be dropped, by row."""
     examples: list[tuple[str, list[int]]] = field(default_factory=list)
     """Captions, and rows to show under each, the most telling first. Held-out rows follow the training rows."""
+    keep_one: bool = False
+    """Whether an example is settled by keeping its first image alone."""
     metrics: dict[str, Any] = field(default_factory=dict)

@@ -27,6 +27,7 @@ def write_outputs(
     save_model(folder.model, classifier)
     _write_label_issues(folder, outcome)
     _write_image_issues(folder, outcome)
+    _write_held_out(folder, outcome)
     write_report(folder.report, outcome, metrics)
     write_bytes(folder.metrics, json.dumps(metrics, indent=2).encode() + b"\n")
     say(_summary(folder, outcome, metrics))
@@ -62,7 +63,7 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     for name, accuracy in outcome.class_accuracy.items():
         classes[name]["accuracy"] = accuracy
     audit = {name: value for finding in outcome.findings.values() for name, value in finding.metrics.items()}
-    return metrics | {"audit": audit, "stages": stages, "classes": classes}
+    return metrics | {"left_out": data.left_out, "audit": audit, "stages": stages, "classes": classes}
 
 
 def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
@@ -95,6 +96,13 @@ def _write_image_issues(folder: RunFolder, outcome: Outcome) -> None:
         for values in columns.values()
     ]
     write_csv(folder.image_issues, list(columns), zip(*cells, strict=True))
+
+
+def _write_held_out(folder: RunFolder, outcome: Outcome) -> None:
+    if (held := outcome.data.held_out) and held.folder:
+        home, names = held.folder.absolute().as_posix(), outcome.data.class_names
+        rows = ((image, names[label], home) for image, label in zip(held.ids, held.labels, strict=True))
+        write_csv(folder.held_out, ("id", "given_label", "folder"), rows)
 
 
 def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:

@@ -56,12 +56,18 @@ def is_finished(folder: RunFolder, config: Config, data: TrainingData) -> bool:
     """Refuses a folder whose run had other settings or data."""
     if folder.config.exists():
         check_unchanged(config, folder.config)
-        if read_config(folder.config)[1] != data.fingerprint:
+        recorded, now = read_config(folder.config)[1], _fingerprints(data)
+        # Before version 3, the held-out images had none.
+        if recorded.get("data_fingerprint") != now[0] or recorded.get("held_out_fingerprint", now[1]) != now[1]:
             raise CoresStarError(
-                f"Cannot resume {folder.path}: the data (its images or labels) has changed since it started. "
-                "Restore the data, or start a new run with another --out."
+                f"Cannot resume {folder.path}: the data (its images or labels) has changed since it started, perhaps "
+                "in the held-out part. Restore the data, or start a new run with another --out."
             )
     return folder.metrics.exists()
+
+
+def _fingerprints(data: TrainingData) -> tuple[str, str | None]:
+    return data.fingerprint, data.held_out.fingerprint if data.held_out else None
 
 
 def open_session(
@@ -84,7 +90,7 @@ def open_session(
         stack.callback(folder.lock().release)
         folder.check_free(resume)  # again, now that no other run can start here
         if not is_finished(folder, plan, data):
-            write_config(folder.config, plan, data.fingerprint)
+            write_config(folder.config, plan, *_fingerprints(data))
         copy_split(folder)
 
     def fresh_weights() -> dict[str, Tensor]:
@@ -113,7 +119,7 @@ def _open_trainer(
     elif resume:
         say("No checkpoint to resume: starting afresh.")
     board = Board(folder.tensorboard if runtime.is_main else None, len(history))
-    stack.callback(board.close)
+    stack.push(lambda kind, error, trace: board.close(failed=kind is not None))
     settings = settings_of(plan)
     runtime.on_main(lambda: board.also_log_to(Trackers(tracker_names(plan.log_with), folder.path, settings), history))
     if not history:

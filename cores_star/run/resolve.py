@@ -15,7 +15,16 @@ from cores_star.settings.presets import fit_to_data, preset_settings, usual_pres
 from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
-_PATHS = ("data.root", "data.images", "data.class_names", "data.test", "data.labels", "data.review", "split")
+_PATHS = (
+    "data.root",
+    "data.images",
+    "data.class_names",
+    "data.test",
+    "data.test_images",
+    "data.labels",
+    "data.review",
+    "split",
+)
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
 _FREE_ON_RESUME = (*_PATHS, "threads", "compile", "checkpoint_seconds", "log_with")
 
@@ -177,5 +186,7 @@ def _check_combination(config: Config) -> None:
         raise CoresStarError("Say where the images are: --data.root with a folder of class folders, or a table.")
     if data.name != "images" and (data.test or data.held_share):
         raise CoresStarError(f"--data.test and --data.validation are for images_star, not for {data.name}. Drop them.")
+    if data.test_images and not data.test:
+        raise CoresStarError("--data.test_images is the folder of --data.test's images. Add that table, or drop it.")
     if data.test and data.held_share:
         raise CoresStarError("--data.validation stands in for a missing test set. Drop it or --data.test.")

@@ -14,6 +14,7 @@ from cores_star.common.files import atomic_write, write_bytes
 from cores_star.data.dataset import seeded_subset
 from cores_star.data.decisions import without_dropped
 from cores_star.data.listing import Listing
+from cores_star.data.own_images import tell
 from cores_star.data.sources.registry import list_source
 from cores_star.models.classifier import load_model
 from cores_star.serving.predict import probabilities_of
@@ -34,7 +35,7 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
             "Leave them out with --data.unknown."
         )
     out.mkdir(parents=True, exist_ok=True)
-    found = probabilities_of(classifier, listing, settings.skip_unreadable, "--data.skip_unreadable")
+    found = probabilities_of(classifier, listing, settings, "--data.skip_unreadable")
     if not (rows := [(numbers[listing.labels[row]], values.argmax(), values.max()) for row, values in found]):
         raise CoresStarError(f"No labelled image in {images} can be read. Check it with: cores-star inspect")
     labels, predicted, confidence = map(np.array, zip(*rows, strict=True))
@@ -71,6 +72,7 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
 
 def _labelled(images: Path, settings: DataConfig) -> Listing:
     listing = list_source(images, "evaluate", settings)[1]
+    tell(listing.notes, listing.warnings)
     if listing.held_out:
         say(f"Scoring the held-out part of {images}.")
     listing = without_dropped(listing.held_out or listing)

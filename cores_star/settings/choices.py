@@ -38,7 +38,16 @@ MODEL_KINDS = NETWORKS | {
     "frozen": Entry("a frozen backbone", reads=("model.input_size", "augment.cached_views", "augment.cached_images")),
 }
 
-_READING_TABLES = ("images", "path_column", "label_column", "part_column", "group_column", "sheet", "encoding")
+_READING_TABLES = (
+    "images",
+    "test_images",
+    "path_column",
+    "label_column",
+    "part_column",
+    "group_column",
+    "sheet",
+    "encoding",
+)
 _READING_FILES = ("image_size", "fit", "pixel_range", "include", "exclude", "class_names", "class_level", "unknown")
 SOURCE_KINDS = {
     "files": Entry("image files", reads=tuple(f"data.{name}" for name in (*_READING_TABLES, *_READING_FILES))),

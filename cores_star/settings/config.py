@@ -23,12 +23,16 @@ class DataConfig(Section):
     """Which images and labels to train on."""
 
     name: Annotated[Literal["digits", "cifar10", "cifar100", "images", "arrays"], Suppress] = "images"
+    layout: Annotated[str | None, Suppress] = None
+    """The published set that a recipe is for. It then refuses to take folders for classes."""
     root: str | None = None
     """CIFAR's parent folder, a folder of class folders or of train and test folders, or a table or list of images."""
     images: str | None = None
     """The folder that a table's paths or ids refer to. None: the table's own, or the one near it that has them."""
     test: str | None = None
     """Held-out images, as a folder or a table. They are only ever scored."""
+    test_images: str | None = None
+    """The folder that that table's paths refer to. None: --data.images, or the one near the table that has them."""
     labels: str | None = None
     """FILE[:KEY] with noisy labels by position (.pt, .npy, .npz). Turns synthetic noise off."""
     review: str | None = None

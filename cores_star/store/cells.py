@@ -6,7 +6,7 @@ import io
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from cores_star.common.files import atomic_write
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
+_TRUE = {"1", "true", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "sant", "prawda", "истина"}
+_FALSE = {"0", "", "false", "no", "falsch", "faux", "falso", "onwaar", "falskt", "fałsz", "ложь"}
 _ROWS_AT_ONCE, _MOST_IN_MEMORY = 10_000, 2**26
 
 
@@ -25,10 +27,10 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def read_csv(path: Path) -> Iterator[dict[str, str]]:
-    """For files that `write_csv` wrote."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        yield from ({name: unescape(cell) for name, cell in row.items()} for row in csv.DictReader(file))
+def truth(cell: str) -> bool | None:
+    """None for a cell that says neither. Spreadsheets write truth in their own language."""
+    word = re.sub(r"[.,]0+$", "", cell.casefold())
+    return True if word in _TRUE else False if word in _FALSE else None
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -16,30 +16,30 @@ from cores_star.store.migrations import settings_from_version_1
 FORMAT_VERSION = 3
 _MOST_BYTES = 2**20
 _LIBRARIES = ("cores-star", "torch", "torchvision", "kornia", "accelerate", "numpy")
-_RECORDS = ("format_version", "versions", "data_fingerprint")
+_RECORDS = ("format_version", "versions", "data_fingerprint", "held_out_fingerprint")
 
 
-def write_config(path: Path, config: Config, data_fingerprint: str) -> None:
+def write_config(path: Path, config: Config, data_fingerprint: str, held_out_fingerprint: str | None = None) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         **dataclasses.asdict(config),
         "data_fingerprint": data_fingerprint,
+        "held_out_fingerprint": held_out_fingerprint,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     }
     write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")
 
 
-def read_config(path: Path) -> tuple[Settings, str | None]:
-    """The file's settings, and the fingerprint of the data that they ran on."""
+def read_config(path: Path) -> tuple[Settings, dict[str, Any]]:
+    """The file's settings, and the records of the run that they were for."""
     with reading(path, "config file", "Use a run's config.json, or a JSON object with some of its settings."):
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError("it is larger than 1 MiB")
         content = json.loads(path.read_bytes())
         check_format_version(path, content.get("format_version", 1), FORMAT_VERSION)
         nested = {name: value for name, value in content.items() if name not in _RECORDS}
-        return checked_settings(path, nested, content.get("format_version", FORMAT_VERSION)), content.get(
-            "data_fingerprint"
-        )
+        records = {name: content[name] for name in _RECORDS if name in content}
+        return checked_settings(path, nested, content.get("format_version", FORMAT_VERSION)), records
 
 
 def checked_settings(source: Path, nested: dict[str, Any], format_version: int) -> Settings:

@@ -40,6 +40,10 @@ class RunFolder:
         return self.path / "image_issues.csv"
 
     @property
+    def held_out(self) -> Path:
+        return self.path / "held_out.csv"
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 
@@ -54,7 +58,7 @@ class RunFolder:
     def outputs(self) -> list[Path]:
         """Those that exist."""
         files = (self.report, self.label_issues, self.image_issues, self.model, self.split, self.metrics, self.config)
-        return [path for path in (*files, self.tensorboard, self.checkpoints) if path.exists()]
+        return [path for path in (*files, self.held_out, self.tensorboard, self.checkpoints) if path.exists()]
 
     def check_free(self, resume: bool) -> None:
         if self.path.exists() and not self.path.is_dir():

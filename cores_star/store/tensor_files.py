@@ -14,7 +14,7 @@ from torch import Tensor
 from cores_star.common.errors import check_format_version, reading
 from cores_star.common.files import write_bytes
 
-FORMAT_VERSIONS = {"model": 2, "checkpoint": 3, "stage-one weights": 1}
+FORMAT_VERSIONS = {"model": 3, "checkpoint": 3, "stage-one weights": 1}
 
 
 class TensorFile(NamedTuple):
@@ -38,7 +38,14 @@ def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], header: 
     }
     text = json.dumps(header)
     metadata = {"kind": kind, "format_version": str(FORMAT_VERSIONS[kind]), "header": text}
-    write_bytes(path, save(copies, metadata | {"sha256": digest(copies, text)}))
+    write_bytes(path, _in_order(save(copies, metadata | {"sha256": digest(copies, text)})))
+
+
+def _in_order(content: bytes) -> bytes:
+    """The library writes the metadata in a random order, so that equal runs would give unequal files."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    header = json.dumps(json.loads(content[8:end]), sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return content[:8] + header.encode().ljust(end - 8) + content[end:]
 
 
 def read_tensors(path: Path, kind: str, remedy: str) -> TensorFile:

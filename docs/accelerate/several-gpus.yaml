@@ -1,5 +1,5 @@
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
-mixed_precision: bf16
+mixed_precision: "no" # the recipe then chooses what the GPU has
 num_machines: 1
 num_processes: 4

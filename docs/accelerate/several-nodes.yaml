@@ -1,6 +1,6 @@
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
-mixed_precision: bf16
+mixed_precision: "no" # the recipe then chooses what the GPU has
 num_machines: 2
 num_processes: 8 # over all nodes
 main_process_port: 29500

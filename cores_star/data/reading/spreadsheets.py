@@ -1,4 +1,4 @@
-"""Rows of text cells from CSV, TSV and xlsx files, in the encodings and dialects that people save."""
+"""Rows of text cells from CSV, TSV, JSON and xlsx files, in the encodings and dialects that people save."""
 
 import csv
 import io
@@ -16,8 +16,9 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, brief
 from cores_star.data.dataset import MOST_LISTED
 from cores_star.data.reading.formats import has_image_suffix
+from cores_star.data.reading.records import record_rows
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl")
 MOST_BYTES = 2**29
 HEADER_SEARCH_ROWS = 50
 _MOST_ROWS = MOST_LISTED + HEADER_SEARCH_ROWS
@@ -38,6 +39,9 @@ def readings(path: Path, encoding: str | None) -> Iterator[tuple[str | None, Row
         return
     text = read_text(path, encoding)
     _check_rows(path, max(text.count("\n"), text.count("\r")))
+    if path.suffix.lower() in (".json", ".jsonl"):
+        yield None, iter(record_rows(text))
+        return
     for delimiter in _DELIMITERS:
         yield None, _delimited(path, text, delimiter)
     yield None, (_spaced(line) for line in text.splitlines())

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cores_star.data.listing import Listing, with_parts
+from cores_star.data.listing import Listing
+from cores_star.data.parts import with_parts
 from cores_star.data.selection import with_class_names
 from cores_star.data.sources.table import read_table
 from cores_star.settings.config import DataConfig
@@ -11,14 +12,15 @@ from cores_star.settings.config import DataConfig
 
 def list_clothing1m(root: Path, settings: DataConfig) -> Listing | None:
     """Trains on the noisy labels alone, and tests on the clean test images."""
-    if not (root / "noisy_label_kv.txt").is_file():
+    lists = next((home for home in (root, root / "annotations") if (home / "noisy_label_kv.txt").is_file()), None)
+    if lists is None:
         return None
     parts = {}
     for name, labels, keys in (("train", "noisy", "noisy_train"), ("test", "clean", "clean_test")):
-        listing = read_table(root / f"{labels}_label_kv.txt", settings)
-        wanted = set((root / f"{keys}_key_list.txt").read_text("utf-8").split())
+        listing = read_table(lists / f"{labels}_label_kv.txt", replace(settings, images=settings.images or str(root)))
+        wanted = set((lists / f"{keys}_key_list.txt").read_text("utf-8").split())
         parts[name] = listing.where([image in wanted for image in listing.ids])
-    return with_class_names(with_parts(parts), root / "category_names_eng.txt")
+    return with_class_names(with_parts(parts), lists / "category_names_eng.txt")
 
 
 def list_webvision(root: Path, settings: DataConfig) -> Listing | None:

@@ -1,14 +1,16 @@
 """A folder of class folders, nested or not; or of train, val and test folders; or with a table of its images."""
 
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cores_star.data.listing import Listing, list_images, part_named, subfolders, tidy_label, with_parts
-from cores_star.data.reading.spreadsheets import TABLE_SUFFIXES
-from cores_star.data.sources.table import NoColumnsError, read_table
+from cores_star.common.errors import CoresStarError
+from cores_star.data.listing import Listing, list_images, subfolders, tidy_label
+from cores_star.data.parts import part_named, part_within, with_parts
+from cores_star.data.sources.folder_tables import labelled_by_table
 from cores_star.settings.config import DataConfig
+
+_UNLABELLED_FOLDER = "no_label"  # CVAT's
 
 
 def list_folder(folder: Path, settings: DataConfig) -> Listing | None:
@@ -22,12 +24,16 @@ def list_folder(folder: Path, settings: DataConfig) -> Listing | None:
     found = _parts_in(homes[0])
     parts = {name: _under(folder, _list_part(path, settings)) for name, path in found.items()}
     unused = [path.name for path in {*inner, *subfolders(homes[0])} - {homes[0], *found.values()}]
-    return with_parts(parts).noting(*[f"Folders not used: {', '.join(sorted(unused))}."] * bool(unused))
+    listing = with_parts(parts).noting(*[f"Folders not used: {', '.join(sorted(unused))}."] * bool(unused))
+    return listing if listing.table else labelled_by_table(homes[0], listing, settings)
 
 
 def _parts_in(folder: Path) -> dict[str, Path]:
-    """A lone folder named train may well hold trains."""
-    parts = {name: path for path in subfolders(folder) if (name := part_named(path.name))}
+    """A lone folder named train may well hold trains, and so may bullet_train beside other classes."""
+    inner = subfolders(folder)
+    within = [part_within(path.name) for path in inner]
+    names = within if all(within) and len(set(within)) == len(inner) else [part_named(path.name) for path in inner]
+    parts = {name: path for name, path in zip(names, inner, strict=True) if name}
     return parts if "train" in parts and len(parts) > 1 else {}
 
 
@@ -35,28 +41,20 @@ def _under(root: Path, listing: Listing) -> Listing:
     if not listing.folder.is_relative_to(root):
         return listing
     prefix = listing.folder.relative_to(root)
-    decisions = {(prefix / image).as_posix(): decision for image, decision in listing.decisions.items()}
-    groups = listing.groups and {(prefix / image).as_posix(): group for image, group in listing.groups.items()}
-    ids = [(prefix / image).as_posix() for image in listing.ids]
-    return replace(listing, folder=root, ids=ids, decisions=decisions, groups=groups)
+    return replace(listing.renamed({image: (prefix / image).as_posix() for image in listing.ids}), folder=root)
 
 
 def _list_part(folder: Path, settings: DataConfig) -> Listing:
-    tables = [path for path in folder.iterdir() if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES]
-    named = [table for table in tables if table.stem.casefold() == "metadata"]
-    # With one folder of images at most, the folders cannot be the classes.
-    sole = [table for table in tables if table.suffix.lower() != ".txt" and len(subfolders(folder)) < 2]
-    if settings.class_level is None and len(chosen := named or sole) == 1:
-        note = f"Labels come from {chosen[0].name}. To take the folders for classes instead, add --data.class_level 1."
-        with suppress(NoColumnsError):
-            return read_table(chosen[0], settings).noting(note)
-    return _by_folders(list_images(folder), settings.class_level)
+    listing = labelled_by_table(folder, _by_folders(list_images(folder), settings.class_level), settings)
+    if not listing.ids:
+        raise CoresStarError(f"{folder} holds no images. Expected JPEG, PNG or another format that Pillow reads.")
+    return listing
 
 
 def _by_folders(listing: Listing, level: int | None) -> Listing:
     """Images beside the class folders are unlabelled."""
     chains = [tuple(image.split("/")[:-1]) for image in listing.ids]
-    distinct = set(chains) - {()}
+    distinct = {chain for chain in set(chains) if chain and _UNLABELLED_FOLDER not in chain}
     if level is None:
         level = -1 if _innermost_are_classes(distinct) else 1
         if any(len(chain) > 1 for chain in distinct):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cores_star.common.errors import CoresStarError
 from cores_star.data.listing import Listing
+from cores_star.data.reading.archives import unpacked
 from cores_star.data.selection import select
 from cores_star.data.sources.arrow import list_parquet, list_saved_dataset
 from cores_star.data.sources.benchmarks import list_clothing1m, list_webvision
@@ -26,6 +27,8 @@ SOURCES = {
 
 def list_source(path: Path, flag: str, settings: DataConfig) -> tuple[str, Listing]:
     """The layout's name, and its listing."""
+    if path.is_file() and path.suffix.lower() == ".zip":
+        path = unpacked(path)
     for name, source in SOURCES.items():
         if listing := source(path, settings):
             if not listing.ids:
@@ -33,5 +36,6 @@ def list_source(path: Path, flag: str, settings: DataConfig) -> tuple[str, Listi
             return name, select(listing, settings)
     problem = "is of another kind" if path.exists() else "does not exist"
     raise CoresStarError(
-        f"{flag} takes a folder, a CSV, TSV, text or xlsx table, or a Parquet or tar file, but {path} {problem}."
+        f"{flag} takes a folder, a CSV, TSV, JSON, text or xlsx table, or a Parquet, tar or zip file, "
+        f"but {path} {problem}."
     )

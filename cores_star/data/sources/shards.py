@@ -1,47 +1,70 @@
 """What the layouts of shards have in common: finding the files, and sorting them into parts by their names."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from cores_star.common.console import progress
-from cores_star.common.errors import reading
-from cores_star.data.listing import Listing, part_named, subfolders, with_parts
+from cores_star.common.errors import CoresStarError, listed, reading
+from cores_star.data.listing import Listing, subfolders
+from cores_star.data.parts import part_within, with_parts
 from cores_star.data.reading.formats import has_image_suffix
 
 Members = Callable[[Path], Iterable[tuple[str, str]]]
 """The images in one file, each as its name there and its label."""
+_DEPTH = 3
+_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl")
 
 
 def find_shards(path: Path, suffix: str) -> list[Path]:
-    """`path` itself, or the files at most two folders below it. None if loose images lie there: those are meant."""
+    """`path` itself, or the files at most two folders below it. None if loose images with labels lie there."""
     if not path.is_dir():
         return [path] if path.is_file() and path.name.lower().endswith(suffix) else []
-    found, folders = [], [path]
-    for depth in range(4):
+    return _survey(path, suffix)[0]
+
+
+def _survey(path: Path, suffix: str) -> tuple[list[Path], list[Path]]:
+    """The shards, and some loose images. Those have labels if they lie in several folders, or with a table."""
+    shards, loose, has_table, folders = [], dict[Path, Path](), False, [path]
+    for depth in range(_DEPTH + 1):
         for file in (file for folder in folders for file in folder.iterdir() if not file.name.startswith(".")):
-            if depth and has_image_suffix(file.name):
-                return []
-            if depth < 3 and file.name.lower().endswith(suffix) and file.is_file():
-                found.append(file)
+            name = file.name.lower()
+            has_table |= name.endswith(_TABLES)
+            if has_image_suffix(name):
+                loose.setdefault(file.parent, file)
+            if len(loose.keys() - {path}) > 1 or (loose and has_table):
+                return [], []
+            if depth < _DEPTH and name.endswith(suffix) and file.is_file():
+                shards.append(file)
         folders = [inner for folder in folders for inner in subfolders(folder)]
-    return sorted(found)
+    return sorted(shards), list(loose.values())
 
 
 def list_shards(path: Path, files: list[Path], kind: str, members: Members) -> Listing:
-    """A word such as train or test in a file's path names its part."""
+    """A word such as train or test in a file's path names its part. Beside a held-out part, the unnamed is train."""
     folder = path if path.is_dir() else path.parent
     entries: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+    first_like: dict[tuple[str, int], Path] = {}
     for file in progress(files, "Listing shards", len(files), "file"):
         name = file.relative_to(folder).as_posix()
-        part = next(filter(None, map(part_named, re.split(r"[\W_\d]+", name))), None)
         with reading(file, kind, "Download or write it again."):
-            entries[part] += [(f"{name}/{member}", label) for member, label in members(file)]
+            rows = tuple(members(file))
+        twin = first_like.setdefault((f"{part_within(name)}/{file.name}", hash(rows)), file)
+        if twin != file:
+            raise CoresStarError(
+                f"{twin} and {file} hold the same images, perhaps at two sizes. Choose one version, such as with "
+                f"--data.root {twin.parent}."
+            )
+        entries[part_within(name)] += [(f"{name}/{member}", label) for member, label in rows]
 
     def listing_of(rows: list[tuple[str, str]]) -> Listing:
         return Listing(folder, [image for image, _ in rows], [label for _, label in rows])
 
-    if "train" not in entries or len(entries) == 1:
-        return listing_of([row for rows in entries.values() for row in rows])
-    return with_parts({part or "the rest": listing_of(rows) for part, rows in entries.items()})
+    unnamed = "the rest" if "train" in entries else "train"
+    parts = {part or unnamed: listing_of(rows) for part, rows in entries.items()}
+    if "train" in parts and len(parts) > 1:
+        listing = with_parts(parts)
+    else:
+        listing = listing_of([row for rows in entries.values() for row in rows])
+    loose = _survey(path, files[0].suffix)[1] if path.is_dir() else []
+    return listing.noting(*[f"Images outside the shards are not used, such as {listed(loose)}."] * bool(loose))

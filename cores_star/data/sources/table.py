@@ -1,8 +1,9 @@
-"""A table or list of images and their labels."""
+"""A table or list of images and their labels. Every table that a person may have edited comes in through here."""
 
 import posixpath
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import chain, islice
@@ -10,15 +11,16 @@ from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.decisions import marked_decisions
-from cores_star.data.listing import Listing, locate, part_named, subfolders, tidy_label, with_parts
-from cores_star.data.reading.containers import exists
+from cores_star.data.listing import Listing, tidy_label
+from cores_star.data.parts import part_named, with_parts
 from cores_star.data.reading.formats import has_image_suffix
 from cores_star.data.reading.spreadsheets import HEADER_SEARCH_ROWS, TABLE_SUFFIXES, open_quote, readings
-from cores_star.data.sources.columns import Columns, find_columns
+from cores_star.data.sources.columns import Columns, cell, find_columns
+from cores_star.data.sources.table_images import with_images
 from cores_star.settings.config import DataConfig
-from cores_star.store.cells import unescape
 
-_PROBED_IDS = 20
+NumberedRows = Iterator[tuple[int, list[str]]]
+_REMEDY = "Save it as CSV, TSV or xlsx, with a column of image paths and one of labels."
 
 
 class NoColumnsError(CoresStarError):
@@ -30,25 +32,48 @@ def list_table(path: Path, settings: DataConfig) -> Listing | None:
 
 
 def read_table(path: Path, settings: DataConfig, *, labelled: bool = True) -> Listing:
-    with reading(path, "table", "Save it as CSV, TSV or xlsx, with a column of image paths and one of labels."):
-        widest: list[str] = []
-        found = {}
-        for sheet, rows in readings(path, settings.encoding):
-            first = True
-            for line, row in enumerate(islice(rows, HEADER_SEARCH_ROWS), 1):
-                if columns := find_columns(path, row, first, settings, labelled):
-                    found[sheet] = (enumerate(chain([row], rows), line), columns)
-                    break
-                cells = [cell.strip()[:40] for cell in row if cell.strip()]
-                first, widest = first and not cells, max(widest, cells, key=len) if sheet or len(widest) < 2 else widest
-            if None in found:
+    with reading(path, "table", _REMEDY):
+        rows, columns = _find_rows(path, settings, labelled)
+        listing, parts, folder = _read_rows(path, rows, columns)
+    listing = with_images(path, listing, settings.images, folder)
+    if folder and not settings.label_column:
+        listing = listing.noting("Labels come from given_label; --data.label_column suggested_label accepts all.")
+    if listing.folder != path.parent:
+        listing = listing.noting(f"The images are in {listing.folder}.")
+    if columns.header is None and columns.width > 2 and columns.label is not None and not settings.label_column:
+        listing = listing.noting("Taking the second column for labels; choose another with --data.label_column 3.")
+    return _in_parts(path, listing, parts, settings)
+
+
+def read_review(path: Path, encoding: str | None = None, more: tuple[str, ...] = ()) -> Listing:
+    """A table that a run or its report wrote, with its paths as written and the cells of `more` columns."""
+    try:
+        with reading(path, "table", _REMEDY):
+            return _read_rows(path, *_find_rows(path, DataConfig(encoding=encoding), True), more)[0]
+    except NoColumnsError as error:
+        raise CoresStarError(f"{path} lacks the columns path and label. Use a table as a report wrote it.") from error
+
+
+def _find_rows(path: Path, settings: DataConfig, labelled: bool) -> tuple[NumberedRows, Columns]:
+    """The rows from the header on."""
+    widest: list[str] = []
+    found: dict[str | None, tuple[NumberedRows, Columns]] = {}
+    for sheet, rows in readings(path, settings.encoding):
+        first, top = True, list(islice(rows, HEADER_SEARCH_ROWS))
+        for line, row in enumerate(top, 1):
+            if columns := find_columns(path, row, top[line:], first, settings, labelled):
+                found[sheet] = (enumerate(chain(top[line - 1 :], rows), line), columns)
                 break
-        if None not in found and found and (settings.sheet not in found if settings.sheet else len(found) > 1):
-            raise CoresStarError(
-                f"{path} has paths and labels on the sheets {listed(list(found))}. Name one with --data.sheet."
-            )
-        if found:
-            return _read_rows(path, *found.get(settings.sheet, next(iter(found.values()))), settings)
+            cells = [text.strip()[:40] for text in row if text.strip()]
+            first, widest = first and not cells, max(widest, cells, key=len) if sheet or len(widest) < 2 else widest
+        if None in found:
+            break
+    if None not in found and found and (settings.sheet not in found if settings.sheet else len(found) > 1):
+        raise CoresStarError(
+            f"{path} has paths and labels on the sheets {listed(list(found))}. Name one with --data.sheet."
+        )
+    if found:
+        return found.get(settings.sheet, next(iter(found.values())))
     raise NoColumnsError(
         f"{path} has no header row with columns like {settings.path_column or 'path'!r} and "
         f"{settings.label_column or 'label'!r}; found {listed(widest) or 'nothing'}. "
@@ -56,55 +81,60 @@ def read_table(path: Path, settings: DataConfig, *, labelled: bool = True) -> Li
     )
 
 
-def _cell(row: list[str], column: int | None) -> str:
-    return unescape(row[column].strip(" \t\r\n\xa0\u200b\ufeff")) if column is not None and column < len(row) else ""
-
-
 def _swallows_rows(row: list[str], columns: Columns) -> bool:
     """Whether a cell goes on over lines that look like rows. A note of several lines does not."""
-    lines = [re.split(r"[,;\t|]", line) for cell in row for line in cell.splitlines()[1:]]
-    if has_image_suffix(_cell(row, columns.path)):
-        return any(has_image_suffix(cell.strip('"')) for cells in lines if len(cells) > 1 for cell in cells)
+    lines = [re.split(r"[,;\t|]", line) for text in row for line in text.splitlines()[1:]]
+    if has_image_suffix(cell(row, columns.path)):
+        return any(has_image_suffix(text.strip('"')) for cells in lines if len(cells) > 1 for text in cells)
     return any(len(cells) >= max(columns.width, 2) for cells in lines)
 
 
-def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, settings: DataConfig) -> Listing:
-    entries: dict[str, tuple[str, str, str]] = {}
-    conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
-    marks: dict[str, tuple[str, str]] = {}
-    groups: dict[str, str] = {}
-    review, previous = columns.named("review"), columns.named("previous_label")
-    # A run's label_issues.csv names the folder that its ids are relative to.
-    folder_column, folder = columns.named("folder") if columns.named("given_label") is not None else None, ""
+def _data_rows(path: Path, rows: NumberedRows, columns: Columns) -> Iterator[tuple[int, list[str], str, str]]:
+    """Each with its line, its path and its label."""
     for line, row in rows:
-        written, label = _cell(row, columns.path), _cell(row, columns.label)
+        written, (label, *others) = cell(row, columns.path), columns.labels_in(row)
         if _swallows_rows(row, columns):
             raise open_quote(path, line)
-        if (
-            row == columns.header
-            or not (written or label)
-            or (row[0].startswith("#") and not has_image_suffix(written))
-        ):
+        comment = bool(row) and row[0].startswith("#") and not has_image_suffix(written)
+        if row == columns.header or comment or not (written or label):
             continue
-        if any(cell.strip() for cell in row[columns.width :]):
+        if any(text.strip() for text in row[columns.width :]):
             raise CoresStarError(
                 f"Row {line} of {path} has more cells than the first. Quote cells that hold the separator."
             )
+        if others or label.startswith(('{"', '["')):
+            several = listed([label, *others])
+            raise CoresStarError(f"Row {line} of {path} has several labels: {several}. Give each image one.")
+        yield line, row, written, label
+
+
+def _read_rows(
+    path: Path, rows: NumberedRows, columns: Columns, more: tuple[str, ...] = ()
+) -> tuple[Listing, list[str], str]:
+    """With each image's part, and the folder that a run's own table names."""
+    entries: dict[str, tuple[str, str, str]] = {}
+    conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
+    optional = {name: columns.named(name) for name in ("review", "previous_label", *more)} | {"group": columns.group}
+    if lacking := [name for name in more if optional[name] is None]:
+        raise CoresStarError(f"{path} lacks the column {lacking[0]}. Put it back, or restore the file.")
+    filled: dict[str, dict[str, str]] = {name: {} for name, column in optional.items() if column is not None}
+    from_a_run = columns.named("given_label") is not None
+    folder_column, folder = columns.named("folder") if from_a_run else None, ""
+    for line, row, written, label in _data_rows(path, rows, columns):
         if not written:
             pathless.append(line)
             continue
         label = tidy(label)
         key = posixpath.normpath(unicodedata.normalize("NFC", written.replace("\\", "/")))
         key = written if key == written else key  # spares a copy of every path
-        first_written, first_label, part = entries.get(key, (written, "", _cell(row, columns.part)))
+        first_written, first_label, part = entries.get(key, (written, "", cell(row, columns.part)))
         if label and first_label and label != first_label:
             conflicts.append(f"{written} is {first_label!r} and {label!r}")
         entries[key] = (first_written, first_label or label, part)
-        folder = folder or _cell(row, folder_column)
-        if group := tidy(_cell(row, columns.group)):
-            groups[first_written] = group
-        if mark := _cell(row, review):
-            marks[first_written] = (mark, tidy(_cell(row, previous)))
+        folder = folder or cell(row, folder_column)
+        for name, cells in filled.items():
+            if text := cell(row, optional[name]):
+                cells[first_written] = tidy(text)
     if conflicts:
         raise CoresStarError(
             f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each."
@@ -113,43 +143,23 @@ def _read_rows(path: Path, rows: "enumerate[list[str]]", columns: Columns, setti
         raise CoresStarError(f"{path} has a header but no rows. Add one row per image.")
     # Sorted, so that the order of the rows does not change the result.
     ids, labels, parts = map(list, zip(*(entries[key] for key in sorted(entries)), strict=True))
-    listing = Listing(Path(settings.images) if settings.images else _image_folder(path, ids, folder), ids, labels)
-    listing = replace(listing, decisions=marked_decisions(path, listing, marks))
-    listing = replace(listing, groups=None if columns.group is None else groups)
-    if folder and not settings.label_column:
-        listing = listing.noting("Labels come from given_label; --data.label_column suggested_label accepts all.")
-    if listing.folder != path.parent:
-        listing = listing.noting(f"The images are in {listing.folder}.")
-    if pathless:
-        listing = listing.noting(f"Skipped {len(pathless):,} rows without a path: {listed(pathless)}.")
-    if columns.header is None and columns.width > 2 and columns.label is not None and not settings.label_column:
-        listing = listing.noting("Taking the second column for labels; choose another with --data.label_column 3.")
-    return _in_parts(path, listing, parts, settings)
+    listing = Listing(Path(folder) if folder else path.parent, ids, labels, table=path, groups=filled.get("group"))
+    previous = filled.get("previous_label", {})
+    marks = {image: (mark, previous.get(image, "")) for image, mark in filled.get("review", {}).items()}
+    decisions = marked_decisions(path, listing, marks, from_a_run or "previous_label" in filled)
+    listing = replace(listing, decisions=decisions, cells={name: filled[name] for name in more})
+    skipped = [f"Skipped {len(pathless):,} rows without a path: {listed(pathless)}."] * bool(pathless)
+    return listing.noting(*skipped), parts, folder
 
 
 def _in_parts(path: Path, listing: Listing, cells: list[str], settings: DataConfig) -> Listing:
-    names = {cell: part_named(cell) for cell in set(cells)}
+    names = {text: part_named(text) for text in set(cells)}
     if all(names.values()) and "train" in names.values():
         present = sorted({name for name in names.values() if name})
-        return with_parts({part: listing.where([names[cell] == part for cell in cells]) for part in present})
+        return with_parts({part: listing.where([names[text] == part for text in cells]) for part in present})
     if settings.part_column:
-        found = listed([repr(cell) for cell in sorted(names)])
+        found = listed([repr(text) for text in sorted(names)])
         raise CoresStarError(
             f"The column {settings.part_column!r} of {path} holds {found}. Write train, val or test in every row."
         )
     return listing
-
-
-def _image_folder(table: Path, ids: list[str], named: str) -> Path:
-    """The one that the table names, or its own, unless it has none of the images and exactly one folder near it has."""
-    sample = ids[:: 1 + len(ids) // _PROBED_IDS]
-
-    def has_some(folder: Path) -> bool:
-        return any(exists(locate(folder, image)) for image in sample)
-
-    if named and has_some(Path(named)):
-        return Path(named)
-    if has_some(table.parent):
-        return table.parent
-    near = [folder for folder in (*subfolders(table.parent), table.absolute().parent.parent) if has_some(folder)]
-    return near[0] if len(near) == 1 else table.parent

@@ -22,9 +22,15 @@ _MOST_LABEL_BYTES = 2**20
 def list_webdataset(path: Path, settings: DataConfig) -> Listing | None:
     if not (files := find_shards(path, ".tar")):
         if packed := find_shards(path, ".tar.gz") or find_shards(path, ".tgz"):
-            raise CoresStarError(f"{packed[0]} is compressed, so its images cannot be read in place. Run gunzip on it.")
+            raise CoresStarError(
+                f"{packed[0]} is compressed, so its images cannot be read in place. "
+                "Unpack it with tar if it holds class folders, or run gunzip on a shard."
+            )
         return None
-    listing = list_shards(path, files, "tar shard", partial(_samples, field=settings.label_column))
+    others: set[str] = set()
+    listing = list_shards(path, files, "tar shard", partial(_samples, field=settings.label_column, others=others))
+    if others:
+        listing = listing.noting(f"Each sample gives one image. Not used: {listed(sorted(others))}.")
     if not any(listing.labels):
         raise CoresStarError(
             f"No image in {path} has a label beside it, as a.jpg has in a.cls or a.json. Name the label's suffix or "
@@ -33,7 +39,7 @@ def list_webdataset(path: Path, settings: DataConfig) -> Listing | None:
     return listing
 
 
-def _samples(file: Path, field: str | None) -> Iterator[tuple[str, str]]:
+def _samples(file: Path, field: str | None, others: set[str]) -> Iterator[tuple[str, str]]:
     samples: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
     for name, place in tar_members(file).items():
         if found := _NAME.fullmatch(name):
@@ -52,6 +58,9 @@ def _samples(file: Path, field: str | None) -> Iterator[tuple[str, str]]:
             if isinstance(label, list | dict):
                 raise CoresStarError(f"{key} in {file} has several labels: {listed(list(label))}. Give each image one.")
             text = tidy_label(str(label)) if label is not None else ""
-            for suffix in parts:
-                if has_image_suffix(f".{suffix}"):
-                    yield f"{key}.{suffix}", "" if text == "-1" else text
+            # Of several pictures, the others are depth maps and masks: a.depth.png beside a.jpg.
+            pictures = [suffix for suffix in parts if has_image_suffix(f".{suffix}")]
+            if pictures:
+                suffix = min(pictures, key=lambda name: ("." in name, name.lower() == "png", name))
+                others.update(set(pictures) - {suffix})
+                yield f"{key}.{suffix}", "" if text == "-1" else text

@@ -1,35 +1,58 @@
-"""A section for each check of the audit, with some of its pictures."""
+"""A section for each check of the audit. Its training images can be kept or dropped where they are shown."""
 
+from dataclasses import dataclass
+
+from cores_star.data.listing import locate
 from cores_star.report.finding import Finding
 from cores_star.report.outcome import Outcome
 from cores_star.report.templates import fill
 from cores_star.report.thumbnails import part_of, thumbnails
 
-_SIDE, _PICTURES_A_CHECK = 128, 36
-_HTML = """<section id="audit">{% for name, finding in findings.items() %}<section id="{{ name }}">
-<h2>{{ finding.title }} <small>{{ finding.summary }}</small></h2>
-{% if finding.examples %}<p class="note">{{ finding.advice }} All are in image_issues.csv.</p><div class="gallery">
-{% for caption, rows in shown[name] %}<div class="example"><p>{{ caption }}</p><div>{% for row in rows %}
-<figure><img alt="" src="data:image/webp;base64,{{ pictures[row] }}">
-<figcaption><b>{{ captions[row][0] }}</b> <span class="id">{{ captions[row][1] }}</span></figcaption></figure>
-{% endfor %}</div></div>{% endfor %}</div>{% endif %}
-</section>{% endfor %}</section>"""
+_SIDE = 128
+_MOST_SHOWN, _MOST_EMBEDDED = 1000, 200  # pictures a check; the others are shown from their files
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Picture:
+    row: int | None
+    """None for a held-out image, about which a review decides nothing."""
+    label: str
+    id: str
+    source: str
 
 
 def render(outcome: Outcome) -> str:
     shown = {name: _shown(finding) for name, finding in outcome.findings.items()}
-    pictures = thumbnails(outcome, (row for groups in shown.values() for _, rows in groups for row in rows), _SIDE)
-    names, captions = [*outcome.data.class_names, "(no label)"], {}
-    for row in pictures:
-        part, place = part_of(outcome.data, row)
-        captions[row] = names[part.labels[place]], part.ids[place] if len(part.ids) else place
-    return fill(_HTML, findings=outcome.findings, shown=shown, pictures=pictures, captions=captions)
+    rows = {name: [row for _, group in groups for row in group] for name, groups in shown.items()}
+    embedded = thumbnails(outcome, (row for each in rows.values() for row in each[:_MOST_EMBEDDED]), _SIDE)
+    return fill(
+        '{% include "sections/audit.html" %}',
+        findings=outcome.findings,
+        shown=shown,
+        unshown={
+            name: sum(len(group) for _, group in finding.examples) - len(rows[name])
+            for name, finding in outcome.findings.items()
+        },
+        pictures={row: _picture(outcome, row, embedded.get(row)) for each in rows.values() for row in each},
+    )
 
 
 def _shown(finding: Finding) -> list[tuple[str, list[int]]]:
-    most, left, shown = max(_PICTURES_A_CHECK // max(len(finding.examples), 1), 8), _PICTURES_A_CHECK, []
+    most, left, shown = max(_MOST_SHOWN // max(len(finding.examples), 1), 12), _MOST_SHOWN, []
     for caption, rows in finding.examples:
         if left > 0:
             shown.append((caption, rows[:most]))
             left -= len(rows[:most])
     return shown
+
+
+def _picture(outcome: Outcome, row: int, embedded: str | None) -> _Picture:
+    part, place = part_of(outcome.data, row)
+    image = str(part.ids[place]) if len(part.ids) else str(place)
+    file = locate(part.folder.absolute(), image).as_uri() if part.folder else ""
+    return _Picture(
+        row=row if part is outcome.data else None,
+        label=[*outcome.data.class_names, "(no label)"][part.labels[place]],
+        id=image,
+        source=f"data:image/webp;base64,{embedded}" if embedded else file,
+    )

@@ -6,7 +6,9 @@ from cores_star.report.outcome import Outcome
 from cores_star.report.templates import fill
 
 _HTML = """<section id="patterns">
-<div><h2>Flagged share per class</h2><div class="scroll"><table id="per-class">
+<div><h2>Flagged share per class</h2>
+<p class="note">A class far above the others is mislabelled more often, or is hard to tell. Review it first.</p>
+<div class="scroll"><table id="per-class">
   <thead><tr><th>Given label<th>Images<th>Kept{% if accuracy %}<th>Accuracy{% endif %}<th>Flagged<th><tbody>
   {% for label, count in images.items() %}{% set share = "%.1f%%" % (100 * flagged[label] / count) %}
   <tr><td>{{ names[label] }}<td>{{ count }}<td>{{ count - flagged[label] }}
@@ -14,7 +16,9 @@ _HTML = """<section id="patterns">
   <td>{{ share }}
   <td><div class="bar" style="width: {{ share }}"></div>{% endfor %}
 </table></div></div>
-<div><h2>Commonest confusions</h2><div class="scroll"><table id="confusions">
+<div><h2>Commonest confusions</h2>
+<p class="note">If a pair is confused both ways, write down what tells the two apart, or merge them.</p>
+<div class="scroll"><table id="confusions">
   <thead><tr><th>Given label<th>Suggested label<th>Images<tbody>
   {% for (given, suggested), count in pairs %}<tr><td>{{ names[given] }}<td>{{ names[suggested] }}<td>{{ count }}
   {% endfor %}

@@ -1,25 +1,35 @@
-// The list of cards: filters, groups, pages, mouse and keyboard.
+// The list of cards: filters, groups, pages and the mouse.
 const PAGE_SIZE = 48;
 let listed = [];
 let cursor = 0; // an index into `listed`, which also decides the page
 
 const isOpen = (place) => decision(place) === undefined;
-const isSuspect = (place) => data.flagged[place] || suggestion(place) === DROP;
 const KINDS = {
-  flagged: isSuspect,
-  open: (place) => isSuspect(place) && isOpen(place),
+  flagged: (place) => data.flagged[place],
+  open: (place) => data.flagged[place] && isOpen(place),
   audit: (place) => data.rows[place] in data.remarks,
   reviewed: (place) => !isOpen(place),
   unlabelled: (place) => data.given[place] === UNLABELLED,
   all: () => true,
 };
-const openSuggestions = () => listed.filter((place) => isOpen(place) && (isSuspect(place) || data.given[place] === UNLABELLED));
+const BULK = { accept: "Accept", reject: "Reject", drop: "Drop" };
+// What an action would do to those of `some` that are undecided.
+const changesFor = (action, some) =>
+  some.filter(isOpen).map((place) => [place, ACTIONS[action](place)]).filter(([, label]) => label !== undefined);
 const pageOf = (index) => Math.floor(index / PAGE_SIZE);
 const cardAt = (index) => byId("cards").querySelector(`[data-place="${listed[index]}"]`);
 
+let groups = new Map();
+
 function groupOf(place) {
   if (byId("kind-filter").value === "audit") return data.remarks[data.rows[place]].replace(/^a copy of .*/s, "spare copies");
-  return suggestion(place) === DROP ? "Of no known class" : `${labelText(data.given[place])} → ${labelText(suggestion(place))}`;
+  if (advice(place) === undefined) return `${labelText(data.given[place])}, not flagged`;
+  return advice(place) === DROP ? "Marked by the audit" : `${labelText(data.given[place])} → ${labelText(advice(place))}`;
+}
+
+function labelBulk(button, title, changes) {
+  button.textContent = `${title}: ${effectOf(changes)}`;
+  button.disabled = !changes.length;
 }
 
 function showStatus() {
@@ -28,20 +38,23 @@ function showStatus() {
     const label = decision(place) ?? data.given[place];
     if (label !== data.given[place]) counts[label === DROP ? "dropped" : "changed"] += 1;
   }
-  const [dropped, open] = [counts.dropped ? `, ${counts.dropped.toLocaleString()} dropped` : "", openSuggestions().length];
+  const dropped = counts.dropped ? `, ${counts.dropped.toLocaleString()} dropped` : "";
   byId("status").textContent = `${decisions.size.toLocaleString()} reviewed, ${counts.changed.toLocaleString()} changed${dropped}`;
-  byId("accept-all").textContent = `Accept all ${open.toLocaleString()} listed`;
-  byId("accept-all").disabled = !open;
+  labelBulk(byId("accept-all"), "Accept all", changesFor("accept", listed));
+  for (const button of document.querySelectorAll(".group button")) {
+    const [action, members] = [button.dataset.action, groups.get(groupOf(Number(button.parentElement.dataset.first)))];
+    labelBulk(button, `${BULK[action]} the rest`, changesFor(action, members));
+  }
   byId("undo").disabled = !undoSteps.length;
+  byId("clear").disabled = !decisions.size;
   document.querySelectorAll(".card").forEach(showDecision);
+  showAuditDecisions();
 }
-
-let groupSizes = new Map();
 
 function makeHeader(place) {
   const header = byId("group").content.firstElementChild.cloneNode(true);
   header.dataset.first = place;
-  header.querySelector("h3").textContent = `${groupOf(place)} (${groupSizes.get(groupOf(place)).toLocaleString()})`;
+  header.querySelector("h3").textContent = `${groupOf(place)} (${groups.get(groupOf(place)).length.toLocaleString()})`;
   return header;
 }
 
@@ -59,18 +72,17 @@ function showPage() {
 }
 
 function applyFilters() {
-  const [label, matches] = [byId("class-filter").value, KINDS[byId("kind-filter").value]];
+  const [label, sought] = [byId("class-filter").value, byId("search").value.trim().toLowerCase()];
+  const matches = sought ? (place) => data.ids[place].toLowerCase().includes(sought) : KINDS[byId("kind-filter").value];
+  if (sought) byId("kind-filter").value = "all";
   listed = places.filter((place) => matches(place) && (label === "" || data.given[place] === Number(label)));
-  if (byId("grouped").checked) {
-    const groups = Map.groupBy(listed, groupOf);
-    groupSizes = new Map([...groups].map(([name, members]) => [name, members.length]));
-    listed = [...groups.values()].sort((a, b) => b.length - a.length).flat();
-  }
+  groups = Map.groupBy(listed, groupOf);
+  if (byId("grouped").checked) listed = [...groups.values()].sort((a, b) => b.length - a.length).flat();
   cursor = 0;
   showPage();
 }
 
-function moveTo(index) {
+function moveTo(index, { scroll = true } = {}) {
   if (!listed.length) return;
   const before = cursor;
   cardAt(cursor)?.classList.remove("current");
@@ -78,7 +90,7 @@ function moveTo(index) {
   if (pageOf(cursor) !== pageOf(before)) showPage();
   cardAt(cursor).classList.add("current");
   cardAt(cursor).focus({ preventScroll: true });
-  cardAt(cursor).scrollIntoView({ block: "nearest" });
+  if (scroll) cardAt(cursor).scrollIntoView({ block: "nearest" });
   if (byId("zoom").open) byId("zoom").replaceChildren(makeCard(listed[cursor], true));
 }
 
@@ -100,88 +112,72 @@ function toggleZoom() {
   byId("zoom").firstChild.focus();
 }
 
-// An unlabelled image has no label to confirm.
-const choiceFor = (action, place) => (ACTIONS[action](place) === UNLABELLED ? undefined : ACTIONS[action](place));
-
 function decideAndGoOn(action) {
-  decide([[listed[cursor], choiceFor(action, listed[cursor])]]);
+  const label = ACTIONS[action](listed[cursor]);
+  if (label !== undefined) decide([[listed[cursor], label]]);
   showStatus();
   moveTo(cursor + 1);
 }
 
-function decideGroup(action, member) {
-  const group = groupOf(member);
-  const members = listed.filter((place) => groupOf(place) === group);
-  decide(members.filter(isOpen).map((place) => [place, choiceFor(action, place)]));
+function decideMany(action, some) {
+  const changes = changesFor(action, some);
+  decide(changes);
+  byId("message").textContent = changes.length ? `Done: ${effectOf(changes)}. Undo takes it back.` : "There is nothing to do there.";
   showStatus();
+}
+
+function decideGroup(action, member) {
+  const members = groups.get(groupOf(member));
+  decideMany(action, members);
   if (byId("grouped").checked) moveTo(listed.indexOf(members.at(-1)) + 1);
 }
 
-function undo() {
-  const step = undoSteps.pop();
-  if (!step) return;
-  apply(step);
+function toggle(place, action) {
+  const label = ACTIONS[action](place);
+  decide([[place, decision(place) === label ? undefined : label]]);
+}
+
+function chooseClass(list) {
+  const place = Number(list.closest(".card").dataset.place);
+  decide([[place, list.value === "" ? undefined : Number(list.value)]]);
+  list.blur();
   showStatus();
-  if (listed.includes(step[0][0])) moveTo(listed.indexOf(step[0][0]));
+  moveTo(listed.indexOf(place) + 1);
 }
 
-const ON_A_CARD = {
-  ArrowRight: () => moveTo(cursor + 1),
-  ArrowLeft: () => moveTo(cursor - 1),
-  ArrowDown: () => moveRow(1),
-  ArrowUp: () => moveRow(-1),
-  c: () => (byId("zoom").open ? byId("zoom") : cardAt(cursor)).querySelector(".change").focus(),
-  z: toggleZoom,
-  n: () => byId("next").click(),
-  p: () => byId("previous").click(),
-};
-const ANYWHERE = {
-  u: undo,
-  g: () => byId("grouped").click(),
-  f: () => byId("class-filter").focus(),
-  s: () => (byId("download") ?? byId("export")).click(),
-  e: () => byId("export").click(),
-  i: () => byId("import").click(),
-};
-
-function onKey(event) {
-  const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-  const action = Object.keys(ACTIONS).find((name) => name[0] === key);
-  let command = ANYWHERE[key] ?? (listed.length ? ON_A_CARD[key] : undefined);
-  if (action && listed.length) command = () => (event.shiftKey ? decideGroup(action, listed[cursor]) : decideAndGoOn(action));
-  // A list takes letters and arrows itself, until Enter or Escape leaves it.
-  if (event.target.matches("select")) command = ["Enter", "Escape"].includes(key) && (() => (event.target.blur(), moveTo(cursor)));
-  if (event.ctrlKey || event.metaKey || event.altKey) command = key === "z" && !event.altKey && !event.shiftKey && undo;
-  if (!command) return;
-  event.preventDefault();
-  command();
+function undo() {
+  const place = undoStep();
+  byId("message").textContent = "";
+  showStatus();
+  if (listed.includes(place)) moveTo(listed.indexOf(place));
 }
 
-function onClick({ target }) {
+function onClick({ target, detail }) {
+  if (detail > 1) return; // the second half of a double click would take the first back
   const [card, header] = [target.closest(".card"), target.closest(".group")];
   if (header && target.dataset.action) decideGroup(target.dataset.action, Number(header.dataset.first));
   if (target === byId("zoom")) byId("zoom").close();
   if (!card || target.closest("select")) return;
-  const [place, action] = [Number(card.dataset.place), Object.keys(ACTIONS).find((name) => target.classList.contains(name))];
-  if (action) {
-    decide([[place, decision(place) === choiceFor(action, place) ? undefined : choiceFor(action, place)]]);
-    showStatus();
-  }
+  const place = Number(card.dataset.place);
+  if (target.dataset.action) toggle(place, target.dataset.action);
+  showStatus();
   const zooming = target.closest(".picture");
-  if (!byId("zoom").open) moveTo(listed.indexOf(place));
+  if (!byId("zoom").open) moveTo(listed.indexOf(place), { scroll: false });
   if (zooming) toggleZoom();
 }
 
 function onChange({ target }) {
-  if (!target.matches(".change")) return;
-  decide([[Number(target.closest(".card").dataset.place), target.value === "" ? undefined : Number(target.value)]]);
-  showStatus();
+  if (target.matches(".change") && !stepping) chooseClass(target);
+  if (!target.matches("#class-filter, #kind-filter, #grouped")) return;
+  if (target === byId("kind-filter")) byId("search").value = "";
+  if (!stepping) target.blur();
+  applyFilters();
 }
 
 const flaggedByClass = data.classes.map(() => 0);
 for (const place of places) if (data.flagged[place]) flaggedByClass[data.given[place]] += 1;
 byId("class-filter").append(...data.classes.map((name, label) => new Option(`${name} (${flaggedByClass[label]} flagged)`, label)));
-byId("class-filter").onchange = byId("kind-filter").onchange = byId("grouped").onchange = applyFilters;
+byId("search").oninput = applyFilters;
 byId("previous").onclick = () => moveTo((pageOf(cursor) - 1) * PAGE_SIZE);
 byId("next").onclick = () => moveTo((pageOf(cursor) + 1) * PAGE_SIZE);
 byId("undo").onclick = undo;
@@ -193,14 +189,16 @@ byId("import-file").onchange = async ({ target }) => {
   target.value = "";
   showStatus();
 };
-byId("accept-all").onclick = () => {
-  decide(openSuggestions().map((place) => [place, suggestion(place)]));
+byId("accept-all").onclick = () => decideMany("accept", listed);
+byId("clear").onclick = () => {
+  clearDecisions();
+  byId("message").textContent = "All decisions are cleared. Undo brings them back.";
   showStatus();
 };
 byId("review").onclick = onClick;
 byId("review").onchange = onChange;
-document.onkeydown = onKey;
+byId("audit").onclick = onAuditClick;
 window.onstorage = () => (loadDecisions(), showStatus()); // the same report in another tab
 loadDecisions();
-if (!places.some(isSuspect)) byId("kind-filter").value = "all";
+if (!places.some(KINDS.flagged)) byId("kind-filter").value = "all";
 applyFilters();

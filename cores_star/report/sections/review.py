@@ -2,6 +2,7 @@
 
 import base64
 import json
+import posixpath
 import zlib
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from cores_star.report.outcome import Outcome
 from cores_star.report.sections.review_pictures import suspect_pictures, typical_pictures
 from cores_star.report.templates import fill
 
-_BUDGET = 8_300_000
+_BUDGET = 7_500_000
 _LEAST_PICTURE_BUDGET = 2_000_000
 _MOST_ROWS, _MOST_REMARKED = 250_000, 20_000
 
@@ -24,12 +25,16 @@ def render(outcome: Outcome) -> str:
     remarked = np.isin(ranking, list(outcome.remarks))
     order = ranking[(np.arange(len(ranking)) < _MOST_ROWS) | (remarked & (remarked.cumsum() <= _MOST_REMARKED))]
     # Compressed, so that long paths leave room for pictures.
-    rows = base64.b64encode(zlib.compress(json.dumps(_rows(outcome, order), separators=(",", ":")).encode())).decode()
+    base = _base(outcome)
+    rows = base64.b64encode(
+        zlib.compress(json.dumps(_rows(outcome, order) | {"base": base}, separators=(",", ":")).encode())
+    ).decode()
     typical = typical_pictures(outcome)
     spent = len(rows) + sum(len(picture) for pictures in typical.values() for picture in pictures)
     return fill(
         '{% include "sections/review.html" %}',
         own_images=outcome.data.folder is not None,
+        base=base,
         shown=len(order),
         whole=len(order) == len(ranking),
         rows=rows,
@@ -63,6 +68,17 @@ def _rows(outcome: Outcome, order: np.ndarray) -> dict[str, Any]:
         "folderUrl": folder.as_uri() if folder else None,
         "suffix": _implied_suffix(folder, str(data.ids[0])) if folder else "",
     }
+
+
+def _base(outcome: Outcome) -> str:
+    """The folder that relative paths start from. For a table of absolute paths, the one that holds them all."""
+    if outcome.data.folder is None:
+        return ""
+    held = outcome.data.held_out
+    paths = [*map(str, outcome.data.ids), *(held.ids if held and held.folder == outcome.data.folder else ())]
+    if not all(path.startswith("/") for path in paths):
+        return outcome.data.folder.absolute().as_posix()
+    return posixpath.commonpath({posixpath.dirname(path) for path in paths}).rstrip("/")
 
 
 def _groups(outcome: Outcome, order: np.ndarray) -> dict[str, str]:

@@ -1,8 +1,13 @@
 // One image's card.
 const pictures = JSON.parse(byId("pictures").textContent);
-const ACTIONS = { accept: suggestion, reject: (place) => data.given[place], drop: () => DROP };
+// The decision that each action makes, or undefined where it has none to make.
+const ACTIONS = {
+  accept: advice,
+  "next-best": (place) => (advice(place) === undefined ? data.suggested[place] : undefined),
+  reject: (place) => (data.given[place] === UNLABELLED ? undefined : data.given[place]),
+  drop: () => DROP,
+};
 const embedded = (base64, alt) => Object.assign(new Image(), { src: `data:image/webp;base64,${base64}`, alt });
-const labelText = (label) => (label === DROP ? "drop it" : className(label) || "(none)");
 
 function fileUrl(id) {
   const parts = id.replaceAll("\\", "/").split("/").map(encodeURIComponent).join("/").replace(/^(\w)%3A/, "/$1:");
@@ -22,7 +27,7 @@ function showPicture(frame, place, large) {
 function makeCard(place, large = false) {
   const card = byId("card").content.firstElementChild.cloneNode(true);
   const part = (name) => card.querySelector(`.${name}`);
-  const [given, suggested] = [data.given[place], suggestion(place)];
+  const [given, suggested] = [data.given[place], advice(place) ?? data.suggested[place]];
   card.dataset.place = place;
   showPicture(part("picture"), place, large);
   part("id").textContent = part("id").title = data.ids[place];
@@ -31,7 +36,12 @@ function makeCard(place, large = false) {
     part(name).textContent = labelText(label);
     part(name).nextElementSibling.append(...(pictures.typical[label] ?? []).map((one) => embedded(one, `A typical ${className(label)}`)));
   }
-  if (!data.flagged[place] && given !== UNLABELLED && suggested !== DROP) part("offer").textContent = "Next best";
+  if (advice(place) === undefined) {
+    part("offer").textContent = "Not flagged; next best";
+    part("reject").textContent = "Confirm";
+  }
+  part(advice(place) === undefined ? "accept" : "next-best").remove();
+  part("reject").disabled = given === UNLABELLED;
   part("score").textContent = given === UNLABELLED ? "" : data.scores[place].toFixed(3);
   card.classList.toggle("flagged", Boolean(data.flagged[place]));
   part("change").append(new Option("Change to…", ""));
@@ -49,7 +59,9 @@ function listClasses(list) {
 function showDecision(card) {
   const place = Number(card.dataset.place);
   const [label, change] = [decision(place), card.querySelector(".change")];
-  for (const [name, choice] of Object.entries(ACTIONS)) card.querySelector(`.${name}`).setAttribute("aria-pressed", label === choice(place));
+  for (const button of card.querySelectorAll("[data-action]")) {
+    button.setAttribute("aria-pressed", label !== undefined && label === ACTIONS[button.dataset.action](place));
+  }
   const other = label !== undefined && !card.querySelector("[aria-pressed=true]");
   if (other) listClasses(change);
   change.value = other ? label : "";

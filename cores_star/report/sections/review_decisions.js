@@ -10,40 +10,86 @@ async function inflate(base64) {
 
 const data = await inflate(byId("rows").textContent);
 const places = data.ids.map((_, place) => place);
+const placeOfRow = new Map(data.rows.map((row, place) => [row, place]));
 const outliers = new Set(data.outliers);
 const className = (label) => data.classes[label] ?? "";
-const suggestion = (place) => (outliers.has(data.rows[place]) ? DROP : data.suggested[place]);
+const labelText = (label) => (label === DROP ? "drop it" : className(label) || "(none)");
 
-// Decisions go by the data's row, which is the same in every report on this data; the ranking is not.
+// What accepting does: a label, DROP, or undefined where nothing speaks against the image.
+function advice(place) {
+  if (outliers.has(data.rows[place])) return DROP;
+  if (data.flagged[place]) return data.suggested[place];
+  if (data.rows[place] in data.remarks) return DROP;
+  return data.given[place] === UNLABELLED ? data.suggested[place] : undefined;
+}
+
+// Decisions and their undoing go by the data's row, which is the same in every report on this data; the ranking is not.
 const storageKey = `cores-star:rows:${data.key}`;
-const undoSteps = [];
+const undoKey = `cores-star:undo:${data.key}`;
 let decisions = new Map();
+let undoSteps = [];
 const decision = (place) => decisions.get(data.rows[place]);
 
 function loadDecisions() {
   try {
     decisions = new Map(JSON.parse(localStorage.getItem(storageKey) ?? "[]"));
+    undoSteps = JSON.parse(localStorage.getItem(undoKey) ?? "[]");
   } catch {
     // Without storage, decisions last until the page is closed.
   }
 }
 
-// Takes pairs of a place and a label, DROP or undefined. Returns the pairs that would restore what was.
-function apply(changes) {
-  const before = changes.map(([place]) => [place, decision(place)]);
-  for (const [place, label] of changes) {
-    if (label === undefined) decisions.delete(data.rows[place]);
-    else decisions.set(data.rows[place], label);
-  }
+function store(key, value) {
   try {
-    localStorage.setItem(storageKey, JSON.stringify([...decisions]));
+    localStorage.setItem(key, JSON.stringify(value));
+    return true;
   } catch {
+    return false;
+  }
+}
+
+// Where room is short, the decisions come first, and then the latest steps.
+function saveDecisions() {
+  store(undoKey, []);
+  if (!store(storageKey, [...decisions])) {
     byId("message").textContent = "This browser will not keep your decisions. Export them before you close the page.";
     window.onbeforeunload = (event) => event.preventDefault();
+  }
+  for (let count = Math.min(undoSteps.length, 1000); count && !store(undoKey, undoSteps.slice(-count)); ) count >>= 1;
+}
+
+// Takes pairs of a row and a label, DROP or null. Returns the pairs that would restore what was.
+function apply(changes) {
+  const before = changes.map(([row]) => [row, decisions.get(row) ?? null]);
+  for (const [row, label] of changes) {
+    if (label === null) decisions.delete(row);
+    else decisions.set(row, label);
   }
   return before;
 }
 
-function decide(changes) {
-  if (changes.length) undoSteps.push(apply(changes));
+function decideRows(changes) {
+  const real = changes.filter(([row, label]) => (decisions.get(row) ?? null) !== label);
+  if (real.length) undoSteps.push(apply(real));
+  saveDecisions();
+}
+
+const decide = (changes) => decideRows(changes.map(([place, label]) => [data.rows[place], label ?? null]));
+const clearDecisions = () => decideRows([...decisions.keys()].map((row) => [row, null]));
+
+// Returns the place of an image that it concerned.
+function undoStep() {
+  const step = undoSteps.pop();
+  if (!step) return undefined;
+  apply(step);
+  saveDecisions();
+  return placeOfRow.get(step[0][0]);
+}
+
+// Such as "relabel 12, drop 3".
+function effectOf(changes) {
+  const counts = { relabel: 0, confirm: 0, drop: 0 };
+  for (const [place, label] of changes) counts[label === DROP ? "drop" : label === data.given[place] ? "confirm" : "relabel"] += 1;
+  const parts = Object.entries(counts).filter(([, count]) => count);
+  return parts.map(([verb, count]) => `${verb} ${count.toLocaleString()}`).join(", ") || "nothing";
 }

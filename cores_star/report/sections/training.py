@@ -13,7 +13,10 @@ from cores_star.report.templates import fill
 
 KEPT_COLOUR, FLAGGED_COLOUR = "#2f6fb0", "#d1603d"
 _STAGE_COLOURS = {"sieve": "#8a5fb0", "consistency": "#2a8c6a"}
-_HTML = """<section id="training"><h2>Score histogram and training curves</h2><div class="plots">
+_HTML = """<section id="training"><h2>Score histogram and training curves</h2>
+<p class="note">Two humps of scores mean that wrong labels stand apart from right ones. Where the scores run together,
+review on past the last flag until you stop finding mistakes. The loss should fall, and the other curves level off; if
+they still climb at the end, train for more epochs.</p><div class="plots">
 {% for title, plot in plots.items() %}<img alt="{{ title }}" src="data:image/svg+xml;base64,{{ plot }}">{% endfor %}
 </div></section>"""
 
