@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 import transformers as tf
 from helpers import coloured_images
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 
 from cores_star import CoresStarError, load_model
@@ -24,6 +26,8 @@ MODELS = {
     "bf16": lambda: tf.ViTModel(tf.ViTConfig(**SIZES)).bfloat16(),
     "swinv2": lambda: tf.Swinv2Model(tf.Swinv2Config(**SWIN, pretrained_window_sizes=[2, 2], initializer_range=0.3)),
     "mae": lambda: tf.ViTMAEModel(tf.ViTMAEConfig(**SIZES, patch_size=8)),
+    "ijepa": lambda: tf.IJepaModel(tf.IJepaConfig(**SIZES, patch_size=8)),
+    "hiera": lambda: tf.HieraModel(tf.HieraConfig(image_size=[32, 32], embed_dim=8, depths=[1] * 4, num_heads=[1] * 4)),
 }
 IMAGES, LABELS = coloured_images([2, 2], side=32)
 BATCH = torch.from_numpy(IMAGES).permute(0, 3, 1, 2) / 255
@@ -74,3 +78,20 @@ def test_pixels_are_prepared_as_the_models_own_processor_does(kind, nested):
     theirs = processor(images=[Image.fromarray(image) for image in IMAGES], return_tensors="np")["pixel_values"]
     ours = reloaded(classifier_on("backbone")).encoder.preprocess(BATCH)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_backbone_without_a_class_token_sees_the_whole_picture():
+    tf.IJepaModel(tf.IJepaConfig(**SIZES, patch_size=8)).save_pretrained("backbone")
+    preprocess, body = classifier_on("backbone").encoder
+    tokens = body.model(pixel_values=preprocess(BATCH)).last_hidden_state
+    torch.testing.assert_close(body(preprocess(BATCH)), tokens.mean(1))
+
+
+def test_only_a_hub_that_is_out_of_reach_means_training_from_scratch(monkeypatch):
+    def failing_with(error):
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
+        return backbones.unavailable("nobody/nothing")
+
+    assert "out of reach" in failing_with(LocalEntryNotFoundError("offline"))
+    with pytest.raises(CoresStarError, match="No space left.*HF_HOME"):
+        failing_with(OSError(28, "No space left on device"))

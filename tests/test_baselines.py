@@ -10,6 +10,8 @@ from cores_star.methods.co_teaching import exchanged_loss, kept_share
 from cores_star.methods.dividemix import clean_probability, mixmatch_loss, sharpened
 from cores_star.methods.elr import elr_losses
 from cores_star.methods.gce import gce_losses
+from cores_star.models.classifier import linear_head
+from cores_star.models.pair import Pair
 
 P = torch.tensor([[0.5, 0.3, 0.2]])
 LABEL = torch.tensor([1])
@@ -51,3 +53,9 @@ def test_each_learns_within_the_same_compute(method, epochs):
     flags = ("--noise.kind", "symmetric", "--noise.rate", 0.2, "--consistency.epochs", 12, "--method", method)
     metrics = metrics_of(run_recipe("digits", *TINY, *flags))
     assert metrics["stages"]["supervised"]["epochs"] == epochs and metrics["test_accuracy"] > 0.35  # chance is 0.1
+
+
+def test_peers_that_would_start_equal_are_made_to_differ():
+    head = torch.nn.Sequential(linear_head(4, 3))
+    first, second = Pair(head, head.state_dict())((torch.eye(4),) * 2)
+    assert not first.any() and second.any()

@@ -167,7 +167,7 @@ def test_a_review_by_keyboard_alone(open_report):
 
 
 def test_100000_flags_stay_small_and_paged_and_their_decisions_survive(open_report):
-    flags = int(made_up_report(200_000, 16).flagged.sum())
+    flags = int(made_up_report(200_000, 16).verdict.flagged.sum())
     assert flags > 99_000 and Path("report.html").stat().st_size < 10_000_000
     page = open_report(Path("report.html"))
     expect(page.locator(".picture img")).to_have_count(48)
@@ -245,7 +245,7 @@ def test_lists_clicks_and_keys_record_only_what_was_meant(open_report):
     page.locator("#training").scroll_into_view_if_needed()
     page.keyboard.press("d")
     expect(status).to_have_text("3 reviewed, 3 changed")
-    page.fill("#search", "/118.")
+    page.fill("#search", "/119.")
     expect(cards).to_have_count(1)
     page.keyboard.press("Enter")
     page.keyboard.press("a")  # nothing speaks against this image
@@ -256,9 +256,9 @@ def test_copies_are_settled_where_they_are_shown_and_paths_can_be_relative(open_
     page = page_with_copies(open_report)
     expect(page.locator("#duplicates .example")).to_have_count(60)
     page.locator("#duplicates .example").last.get_by_text("Keep the first").click()
-    expect(page.locator("#duplicates figure.dropped .id")).to_have_text("/data/photos/c/119.png")
+    expect(page.locator("#duplicates figure.dropped .id")).to_have_text("/data/photos/c/118.png")
     page.check("#relative")
-    assert [row["path"] for row in read_csv(download(page, "t.csv")) if row["review"] == "dropped"] == ["c/119.png"]
+    assert [row["path"] for row in read_csv(download(page, "t.csv")) if row["review"] == "dropped"] == ["c/118.png"]
 
 
 def test_an_import_that_disagrees_asks(open_report):

@@ -77,6 +77,7 @@ def test_star_beats_cross_entropy_on_noisy_digits():
     flags = ("--model.width", 16, "--sieve.epochs", 6, "--consistency.epochs", 6, "--sieve.batch_size", 64)
     star, plain = (metrics_of(run_recipe("digits", *flags, "--method", m, "--out", m)) for m in ("star", "ce"))
     assert star["test_accuracy"] > plain["test_accuracy"] + 0.03 and star["detection"]["f1"] > 0.8
+    assert star["audit"]["overlapping_classes"] == []  # wrong labels mix the classes, but do not make them one
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,9 @@ def test_config_json_replays_the_run(digits_run):
     assert (
         json.loads((digits_run / "config.json").read_text())["versions"]["torch"] == torch.__version__.partition("+")[0]
     )
-    assert_same_result(run_recipe("digits", "--config", digits_run / "config.json"), digits_run)
+    again = run_recipe("digits", "--config", digits_run / "config.json")
+    assert_same_result(again, digits_run)
+    assert (again / "model.safetensors").read_bytes() == (digits_run / "model.safetensors").read_bytes()
 
 
 def test_true_labels_and_test_data_do_not_steer_the_run(digits_run, monkeypatch):

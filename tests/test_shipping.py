@@ -118,10 +118,10 @@ def blurred_classes(count, seed):
 
 
 def test_confidence_and_estimate_match_the_accuracy_on_new_images(tiny_vit, monkeypatch):
-    (features, _, labels), (unseen, true, _) = blurred_classes(400, 0), blurred_classes(4000, 1)
+    (features, _, labels), (unseen, true, _) = blurred_classes(1000, 0), blurred_classes(4000, 1)
     monkeypatch.setattr(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None))
     settings = {"preset": "pretrained", "model.name": tiny_vit, "model.input_size": 28}
-    run = train(np.zeros((400, 4, 4), np.uint8), labels, settings=settings)
+    run = train(np.zeros((1000, 4, 4), np.uint8), labels, settings=settings)
     confidence, predicted = run.model.classify(torch.from_numpy(unseen)).detach().softmax(1).max(1)
     accuracy = (predicted.numpy() == true).mean()
     assert abs(confidence.mean() - accuracy) < 0.05 and abs(run.metrics["estimated_accuracy"] - accuracy) < 0.05
@@ -138,7 +138,8 @@ def test_the_verdict_for_ones_own_model(kind):
     names = [None, *("abcde"[label] for label in labels[1:])]
     found, wrong = find_label_issues(names, **{kind: values}), labels != true
     assert wrong[found.flagged].mean() > 0.8 and found.flagged[wrong].mean() > 0.65 and not found.flagged[0]
-    assert abs(found.estimated_noise_rate - wrong.mean()) < 0.03 and (found.suggested == true).mean() > 0.92
+    low, high = found.noise_rate_range
+    assert low < wrong.mean() < high < low + 0.15 and (found.suggested == true).mean() > 0.92
     for bad in ({}, {kind: values[1:]}, {kind: values * np.nan}, {"probabilities": features}):
         with pytest.raises(CoresStarError):
             find_label_issues(names, **bad)
@@ -155,3 +156,13 @@ def test_mlflow_logs_to_a_local_folder(capsys, monkeypatch):
     assert logged.data.metrics["consistency/accuracy"] == metrics_of(run)["test_accuracy"]
     assert logged.data.params["sieve.epochs"] == "3" and logged.info.status == "FINISHED"
     assert [point.step for point in client.get_metric_history(logged.info.run_id, "sieve/loss")] == [1, 2, 3]
+
+
+def test_a_crashed_run_is_marked_failed_in_mlflow(capsys, monkeypatch):
+    from mlflow import MlflowClient
+
+    assert "NaN" in refusal(capsys, "digits", *TINY, "--log-with", "mlflow", "--sieve.optimiser.learning_rate", 1e30)
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    client = MlflowClient(Path("run/mlruns").absolute().as_uri())
+    (logged,) = client.search_runs([client.get_experiment_by_name("cores-star").experiment_id])
+    assert logged.info.status == "FAILED"

@@ -128,16 +128,17 @@ def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
 def _best_candidate(first: _Round) -> tuple[_Candidate, list[float]]:
     """Weak classifiers on right labels look much like sharp ones on mostly wrong labels, so both are tried.
 
-    The harsher must be clearly likelier to win. If neither is, the harsher one's share is returned too.
+    Unless its classes fall into clusters, the harsher must be clearly likelier to win. If the two are about as
+    likely, the loser's share is returned too.
     """
     mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
     if abs(mild.loss - harsh.loss) > _HOPELESS_NATS or mild.share > _SAME_SHARE * harsh.share:
         return min(mild, harsh, key=lambda candidate: candidate.loss).refitted(), []
     mild, harsh = mild.refitted(), harsh.refitted()
     gain = mild.loss - harsh.loss
-    if gain > _DECISIVE_NATS:
-        return harsh, []
-    return mild, [harsh.share] if gain > -_DECISIVE_NATS else []
+    needed = _DECISIVE_NATS * max(1 - harsh.round.fit.least_lead, 0)
+    winner, loser = (harsh, mild) if gain > needed else (mild, harsh)
+    return winner, [loser.share] if abs(gain) < _DECISIVE_NATS else []
 
 
 def _shares_by_ambiguity(fit: NoiseFit, terms: Terms) -> list[float]:
