@@ -11,10 +11,11 @@ from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_predict
 
 from cores_star import find_label_issues, wrong_label_probability
+from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive import class_scores, fitted_rule, members, near_copies
 from cores_star.methods.adaptive.class_scores import Ensemble
 from cores_star.methods.adaptive.fitted_rule import fit_rule
-from cores_star.methods.adaptive.stage_two import aligned
+from cores_star.methods.adaptive.stage_two import aligned, hedged
 from cores_star.methods.adaptive.tuning import TUNING
 
 
@@ -194,3 +195,10 @@ def test_alignment_gives_a_shrunken_class_back_some_of_its_doubtful_images():
     found = aligned(classes, probabilities, labels)
     assert found[0, 0] > found[0, 1] and torch.allclose(found.sum(1), probabilities.sum(1))
     assert torch.equal(found[1:3], probabilities[1:3])
+
+
+@pytest.mark.parametrize(("ambiguity", "say"), [(1.0, 0.4), (0.0, 0.0), (None, 0.0)])
+def test_a_weak_network_leaves_an_ambiguous_label_some_say(ambiguity, say):
+    verdict = Verdict.from_scores(np.array([0, -1]), np.ones(2), 0.5, evidence=0.6, ambiguity=ambiguity)
+    found = hedged(torch.tensor([[0.0, 1.0]] * 2), verdict)
+    assert found.flatten().tolist() == pytest.approx([say, 1 - say, 0, 1])

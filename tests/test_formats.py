@@ -19,7 +19,7 @@ from cores_star.store import tensor_files
 from cores_star.store.config_file import read_config
 from cores_star.store.tensor_files import prefixed
 
-V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
+V1 = FIXTURES / "v1"
 # What that release gave for the first test digit.
 FIRST_LOGITS = [-1.89839, -2.54079, -3.10968, -2.19032, -3.64336, -1.58714, -0.52751, -2.4573, -2.15332, -3.58958]
 
@@ -74,14 +74,16 @@ def test_a_config_replays_with_its_own_model_and_sizes():
     assert (config.model.embedding, config.model.fine_tune, config.augment.cached_views) == ("fp32", False, 1)
 
 
-def test_version_2_opens_and_resumes_to_its_own_result():
-    run = Path(shutil.copytree(V2, "run", ignore=shutil.ignore_patterns("metrics.json", "model.*")))
-    assert set(load_split(V2).details) == {"alternatives", "chances", "evidence"}
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_a_later_version_opens_and_resumes_to_its_own_result(version):
+    stored = FIXTURES / version
+    run = Path(shutil.copytree(stored, "run", ignore=shutil.ignore_patterns("metrics.json", "model.*")))
+    assert set(load_split(stored).details) == {"alternatives", "chances", "evidence"}
     run_recipe("digits", "--resume")
-    assert same_weights(run, V2) and metrics_of(run)["detection"] == metrics_of(V2)["detection"]
+    assert same_weights(run, stored) and metrics_of(run)["detection"] == metrics_of(stored)["detection"]
     test = load_digits().held_out
-    predicted = load_model(V2)(torch.from_numpy(test.images)).argmax(1).numpy()
-    assert (predicted == test.labels).mean() == metrics_of(V2)["test_accuracy"]
+    predicted = load_model(stored)(torch.from_numpy(test.images)).argmax(1).numpy()
+    assert (predicted == test.labels).mean() == metrics_of(stored)["test_accuracy"]
 
 
 def test_files_from_a_later_release_ask_for_an_upgrade(monkeypatch):

@@ -24,6 +24,8 @@ class Verdict:
     """That each alternative is the true class. Where a rule gives them, a score is that of the label being wrong."""
     evidence: float | None = None
     """How well the classes could be told apart: 0 for no better than by guessing, 1 for perfectly."""
+    ambiguity: float | None = None
+    """How far the mistakes follow the picture: 0 for not at all, 1 for as far as people's do."""
     noise_rate_range: np.ndarray | None = None
     """The least and the most that the share of wrong labels is likely to be."""
     folds: np.ndarray | None = None

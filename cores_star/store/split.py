@@ -18,7 +18,7 @@ FORMAT_VERSION = 3
 # Each array's kinds of number, and its axes.
 _REQUIRED = {"ids": ("iU", 1), "labels": ("i", 1), "clean": ("b", 1), "scores": ("f", 1)}
 _OPTIONAL = {"alternatives": ("i", 2), "probabilities": ("f", 2), "folds": ("i", 1)}
-_OF_THE_WHOLE = {"evidence": (), "noise_rate_range": (2,)}
+_OF_THE_WHOLE = {"evidence": (), "ambiguity": (), "noise_rate_range": (2,)}
 _REMEDY = "Pass the split.npz of a run, or the authors' *_noise_pred.npy."
 
 

@@ -94,7 +94,11 @@ def fit_rule(
     findings.spare_last_images()
     verdict = findings.verdict()
     limits = _noise_rate_range(verdict, fit, members)
-    return FittedRule(replace(verdict, evidence=_evidence(fit), noise_rate_range=limits, folds=members.folds), fit)
+    ambiguity = float(next(iter(fit.models.values())).noise.terms.ambiguity)
+    verdict = replace(
+        verdict, evidence=_evidence(fit), ambiguity=ambiguity, noise_rate_range=limits, folds=members.folds
+    )
+    return FittedRule(verdict, fit)
 
 
 def _judge_others(fit: CrossFit, findings: _Findings, features: Stack, rows: np.ndarray, folds: np.ndarray) -> None:

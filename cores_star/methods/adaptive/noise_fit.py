@@ -14,7 +14,7 @@ from cores_star.methods.adaptive.tuning import Tuning
 
 _STEPS, _SETTLED_NATS = 25, 0.02
 _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for every pair of classes
-_MOST_CELLS, _FEWEST_A_CLASS = 2**21, 10  # the few shared terms are learnt as well from a sample
+_MOST_CELLS, _FEWEST_A_CLASS = 2**20, 10  # the few shared terms are learnt as well from a sample
 _RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
 _DEGREES_OF_FREEDOM = 3
 

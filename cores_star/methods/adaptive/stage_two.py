@@ -19,6 +19,13 @@ _FEWEST_IN_A_PASS = 16
 _ALIGNMENT_POWER, _MOST_ALIGNED = 3, 0.5
 
 
+def hedged(probabilities: Tensor, verdict: Verdict) -> Tensor:
+    """A network that is still learning overrules too many labels on ambiguous images. Each keeps a share of its say."""
+    doubt = (verdict.ambiguity or 0.0) * (1 - (verdict.evidence or 0.0)) * torch.from_numpy(verdict.labelled)[:, None]
+    label_alone = F.one_hot(torch.tensor(0), probabilities.shape[1]).float()
+    return probabilities.lerp(label_alone, doubt.float())
+
+
 def aligned(classes: Tensor, probabilities: Tensor, labels: Tensor) -> Tensor:
     """Soft labels favour the classes that are easy to see. This draws the classes' sizes back towards the labels'.
 
@@ -47,8 +54,9 @@ class AdaptiveConsistency(Consistency):
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
         classes, probabilities = map(torch.from_numpy, self.verdict.soft_labels())
-        if not self.session.inputs.in_sample:
-            probabilities = aligned(classes, probabilities, self.session.labels[self.labelled])
+        if self.session.inputs.in_sample:
+            probabilities = hedged(probabilities, self.verdict)
+        probabilities = aligned(classes, probabilities, self.session.labels[self.labelled])
         classes, probabilities = classes.to(self.device), probabilities.to(self.device)
         return _Epoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
 

@@ -37,7 +37,7 @@ function makeCard(place, large = false) {
     part(name).nextElementSibling.append(...(pictures.typical[label] ?? []).map((one) => embedded(one, `A typical ${className(label)}`)));
   }
   if (advice(place) === undefined) {
-    part("offer").textContent = "Not flagged; next best";
+    part("offer").textContent = "Next best";
     part("reject").textContent = "Confirm";
   }
   part(advice(place) === undefined ? "accept" : "next-best").remove();
