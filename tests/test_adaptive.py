@@ -76,7 +76,7 @@ def test_features_that_say_nothing_flag_nothing_and_admit_it(sizes, dimensions):
     features, labels, _ = clusters(sizes, 0.1, apart=0, dimensions=dimensions)
     with pytest.warns(UserWarning, match="evidence is poor.*most labels are wrong"):
         verdict = find_label_issues(labels, features=features)
-    assert verdict.clean.all() and verdict.evidence < 0.1
+    assert verdict.clean.all() and verdict.evidence < 0.1 and np.ptp(verdict.noise_rate_range) > 0.4
 
 
 @pytest.mark.parametrize("sizes", [[100, 100], [1000, 50], [40] * 5, [8] * 6])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tyro.conf import Positional
 
@@ -65,7 +66,7 @@ class Predict:
                     )
         from cores_star.serving.predict import predict_files
 
-        reading = vars(self.data) | {"path_column": self.path_column or self.data.path_column}
+        reading: dict[str, Any] = vars(self.data) | {"path_column": self.path_column or self.data.path_column}
         settings = DataConfig(skip_unreadable=self.skip_unreadable, **reading)
         with replacing(*[self.out] * (not self.overwrite)):
             predict_files(self.run, self.images, self.out, settings, self.top_k, self.probabilities, threads)

@@ -6,12 +6,12 @@ from cores_star.common.errors import listed
 from cores_star.common.groups import confined
 from cores_star.common.verdict import Verdict
 
-_POOR_EVIDENCE = 0.6
+POOR_EVIDENCE = 0.6
 _WIDE_RANGE = 0.3
 
 
 def verdict_doubts(verdict: Verdict, remedy: str) -> list[str]:
-    if verdict.evidence is not None and verdict.evidence < _POOR_EVIDENCE:
+    if verdict.evidence is not None and verdict.evidence < POOR_EVIDENCE:
         return [
             f"The evidence is poor: these classes can hardly be told apart ({verdict.evidence:.2f}, where 0 is "
             "guessing and 1 is perfect). Either the model is too weak for them, or most labels are wrong. Many wrong "

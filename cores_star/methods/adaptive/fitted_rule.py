@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cores_star.common.console import progress
+from cores_star.common.doubts import POOR_EVIDENCE
 from cores_star.common.groups import FOLDS
 from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.batching import rank_within
@@ -126,4 +127,7 @@ def _noise_rate_range(verdict: Verdict, fit: CrossFit, members: Members) -> np.n
     information = float((wrong - mean).square().sum()) / max(mean * (1 - mean), 1e-12) ** 2
     margin = _STANDARD_ERRORS / max(information, 1e-12) ** 0.5
     estimate, (lower, higher) = verdict.scores[verdict.labelled].mean(), fit.share_shifts
-    return np.array([estimate + lower - margin, estimate + higher + margin], np.float32).clip(0, 1)
+    most = estimate + higher + margin
+    if _evidence(fit) < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
+        most = max(most, float((fit.prediction.argmax(1) != members.labels).float().mean()))
+    return np.array([estimate + lower - margin, most], np.float32).clip(0, 1)

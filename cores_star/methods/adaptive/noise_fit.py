@@ -79,8 +79,8 @@ class NoiseFit:
         ]
         # Student's t: most classes and pairs are alike, but a few may be confused all the time.
         heavy = [part / self.tuning.spread for part in (terms.by_class, terms.by_label, terms.by_pair)]
-        student = sum((part.square() / _DEGREES_OF_FREEDOM).log1p().sum() for part in heavy) * (_DEGREES_OF_FREEDOM + 1)
-        return (sum(part.square().sum() for part in normal) + student) / 2
+        student = (_DEGREES_OF_FREEDOM + 1) * (_flat(heavy).square() / _DEGREES_OF_FREEDOM).log1p().sum()
+        return (_flat(normal).square().sum() + student) / 2
 
     def _occam(self, terms: Terms) -> Tensor:
         """What those terms gain by fitting chance, by Laplace's approximation. Left in, it would pass for noise."""
@@ -91,7 +91,7 @@ class NoiseFit:
         )
         mistakes = self.counts[:, None] * transition * (1 - torch.eye(self.classes))
         variance = self.tuning.spread**2 * _DEGREES_OF_FREEDOM / (_DEGREES_OF_FREEDOM + 1)
-        return sum((variance * counts).log1p().sum() for counts in (mistakes, mistakes.sum(0), mistakes.sum(1))) / 2
+        return (variance * _flat([mistakes, mistakes.sum(0), mistakes.sum(1)])).log1p().sum() / 2
 
     def search(self, start: Terms, *, fixed: str | None = None, steps: int = _STEPS) -> Terms:
         # These factors give all terms a like curvature, which speeds the search and leaves its goal alone.
@@ -129,3 +129,7 @@ class NoiseFit:
         joint = self._joint(terms) + 1e-37
         right = joint.gather(-1, self.labels[..., None])[..., 0] / joint.sum(-1)
         return float((self.weights * (1 - right)).sum() / self.weights.sum())
+
+
+def _flat(parts: list[Tensor]) -> Tensor:
+    return torch.cat([part.flatten() for part in parts])
