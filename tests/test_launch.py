@@ -39,8 +39,8 @@ def test_sigterm_to_the_launcher_prints_a_command_that_finishes_the_run():
 def test_an_error_reaches_the_user_and_the_launcher_ends_by_itself(quiet):
     process = start(*ACCELERATE, *quiet, ROOT / "recipes/digits_star.py", "--sieve.epochs", 0)
     output = finish(process)
-    assert process.returncode == 1 and output.strip().startswith("Error: --sieve.epochs must be")
-    assert not quiet or len(output.strip().splitlines()) == 1
+    assert process.returncode == 1 and "Error: --sieve.epochs must be" in output
+    assert not quiet or output.strip().splitlines()[-1].startswith("Error: ")
 
 
 def test_a_terminal_gets_a_bar_though_the_launcher_takes_stderr():

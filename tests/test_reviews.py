@@ -206,3 +206,10 @@ def test_what_clean_writes_reads_back_the_same(rows, out):
             for image, label in zip(back.ids, back.labels, strict=True)
         }
     assert found == {number: (label, bool(mark)) for number, (_, label, mark) in enumerate(rows) if mark != "dropped"}
+
+
+def test_paths_that_are_spelt_anew_keep_their_flags_and_deleted_rows_are_named(run, capsys):
+    before, rows = cleaned(), read_csv(run / "label_issues.csv")
+    lines = [(row | {"id": row["id"].replace("/", "\\")}).values() for row in rows[:-1]]
+    write_csv(run / "label_issues.csv", list(rows[0]), lines)
+    assert cleaned() == before and rows[-1]["id"] in capsys.readouterr().err

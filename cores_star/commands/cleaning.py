@@ -9,7 +9,7 @@ from pathlib import Path
 from cores_star.commands.class_folders import write_class_folders
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed, reading
-from cores_star.data.decisions import known_class, reviewed
+from cores_star.data.decisions import known_class, places_of, reviewed
 from cores_star.data.listing import Listing, locate
 from cores_star.data.own_images import describe_left_out
 from cores_star.data.reading.containers import exists
@@ -81,7 +81,11 @@ def _findings(folder: RunFolder, classes: list[str], choices: Choices) -> Listin
         known_class(label, classes, f"The row of {image} in {folder.image_issues}")
         for image, label in zip(audit.ids, audit.labels, strict=True)
     ]
-    trained = replace(audit, folder=issues.folder, labels=labels, cells=audit.cells | issues.cells)
+    trained = replace(audit, folder=issues.folder, labels=labels)
+    issues = issues.renamed(places_of(issues, trained))
+    if rowless := sorted(set(trained.ids) - set(issues.ids)):
+        warn(f"{len(rowless):,} images have no row in {folder.label_issues}, so are not flagged: {listed(rowless, 3)}.")
+    trained = replace(trained, cells=audit.cells | issues.cells)
     return reviewed(trained, issues, folder.label_issues, partial=True)
 
 

@@ -60,7 +60,7 @@ def reviewed(listing: Listing, review: Listing, source: object, *, partial: bool
 
     With `partial`, the review may well say nothing.
     """
-    places = _places(review, listing)
+    places = places_of(review, listing)
     given, classes = dict(zip(listing.ids, listing.labels, strict=True)), set(listing.labels) - {""}
     decisions, unmarked = {}, []
     for written, label in zip(review.ids, review.labels, strict=True):
@@ -90,7 +90,7 @@ def reviewed(listing: Listing, review: Listing, source: object, *, partial: bool
     )
 
 
-def _places(review: Listing, listing: Listing) -> dict[str, str]:
+def places_of(review: Listing, listing: Listing) -> dict[str, str]:
     """The image that each of the review's paths means."""
     known = set(listing.ids)
     same = {image: image for image in review.ids if image in known}

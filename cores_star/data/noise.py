@@ -14,23 +14,23 @@ def corrupt(images: Stack, labels: np.ndarray, classes: int, noise: NoiseConfig,
     if noise.kind == "none" or noise.rate == 0:
         return labels
     random = random_state(seed, "noise")
-    chances: np.ndarray | float = noise.rate
+    probabilities: np.ndarray | float = noise.rate
     if noise.kind == "symmetric":
         others = (labels + random.randint(1, classes, len(labels))) % classes
     elif noise.kind == "pair":
         others = (labels + 1) % classes
     else:
-        chances = _flip_chances(len(labels), noise.rate, random)
+        probabilities = _flip_probabilities(len(labels), noise.rate, random)
         others = _projected_classes(images, labels, classes, noise.kind == "instance-classwise", random)
-    flipped = (random.random_sample(len(labels)) < chances) & (labels != UNLABELLED)
+    flipped = (random.random_sample(len(labels)) < probabilities) & (labels != UNLABELLED)
     return np.where(flipped, others, labels)
 
 
-def _flip_chances(count: int, rate: float, random: np.random.RandomState) -> np.ndarray:
-    chances = np.zeros(count)
-    while (outside := (chances <= 0) | (chances >= 1)).any():
-        chances[outside] = random.normal(rate, _FLIP_SPREAD, outside.sum())
-    return chances
+def _flip_probabilities(count: int, rate: float, random: np.random.RandomState) -> np.ndarray:
+    probabilities = np.zeros(count)
+    while (outside := (probabilities <= 0) | (probabilities >= 1)).any():
+        probabilities[outside] = random.normal(rate, _FLIP_SPREAD, outside.sum())
+    return probabilities
 
 
 def _projected_classes(

@@ -9,6 +9,7 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.listing import Listing, image_paths, locate, subfolders
 from cores_star.data.parts import part_within, with_parts
 from cores_star.data.reading.containers import exists
+from cores_star.data.reading.formats import has_image_suffix
 from cores_star.data.reading.spreadsheets import TABLE_SUFFIXES
 from cores_star.data.sources.table import NoColumnsError, read_table
 from cores_star.settings.config import DataConfig
@@ -25,7 +26,7 @@ def labelled_by_table(folder: Path, by_folders: Listing, settings: DataConfig) -
         return by_folders.warning(*unread)
     if settings.class_level is not None:
         return by_folders.noting(f"Tables not used: {listed([table.name for table in tables])}.")
-    named = [table for table in tables if table.stem.casefold() == "metadata"]
+    named = list(filter(_is_metadata, tables))
     training = named or [table for table in tables if part_within(table.name) in (None, "train")] or list(tables)
     told = bool(named or settings.label_column or settings.path_column)
     if not told and all(_repeats_the_folders(tables[table], by_folders) for table in training):
@@ -44,7 +45,7 @@ def _tables(folder: Path, settings: DataConfig) -> tuple[dict[Path, Listing], li
     paths = sorted(path for path in folder.iterdir() if path.is_file() and path.suffix.lower() in TABLE_SUFFIXES)
     paths = [path for path in paths if not (path.name.startswith((".", "~$")) or _NO_LABELS.search(path.name))]
     tables, unread, errors = {}, [], []
-    for path in paths if len(paths) <= _MOST_TABLES else [path for path in paths if path.stem.casefold() == "metadata"]:
+    for path in paths if len(paths) <= _MOST_TABLES else filter(_is_metadata, paths):
         try:
             listing = read_table(path, settings)
         except CoresStarError as error:
@@ -54,20 +55,18 @@ def _tables(folder: Path, settings: DataConfig) -> tuple[dict[Path, Listing], li
         else:
             if _has_images(listing):
                 tables[path] = listing
-    # A fault in the only table that could hold the labels stops the run, unless the folders were asked for.
+            elif has_image_suffix(listing.ids[0]):
+                unread.append(f"{path.name} is not used: its images, such as {listing.ids[0]}, are not here.")
+    # A faulty table stops the run if it was asked for, or if nothing else could give the labels.
     faults = [error for error in errors if settings.label_column or not isinstance(error, NoColumnsError)]
-    if (
-        faults
-        and not tables
-        and settings.class_level is None
-        and (
-            settings.label_column
-            or len(subfolders(folder)) < 2
-            or any(path.stem.casefold() == "metadata" for path in paths)
-        )
-    ):
+    needed = settings.label_column or any(map(_is_metadata, paths)) or len(subfolders(folder)) < 2
+    if faults and needed and not tables and settings.class_level is None:
         raise faults[0]
     return tables, unread
+
+
+def _is_metadata(table: Path) -> bool:
+    return table.stem.casefold() == "metadata"
 
 
 def _has_images(listing: Listing) -> bool:
@@ -122,4 +121,4 @@ def _not_in_the_table(folder: Path, listing: Listing) -> list[str]:
         if (folder / image).absolute() not in used:
             others[image.partition("/")[0] if "/" in image else "."].append(image)
     places = listed([f"{len(images):,} in {name}/" for name, images in sorted(others.items())])
-    return [f"Images that are not used, having no row that is: {places}."] if others else []
+    return [f"Images that are not used, since no row in use names them: {places}."] if others else []

@@ -49,11 +49,11 @@ def list_shards(path: Path, files: list[Path], kind: str, members: Members) -> L
         name = file.relative_to(folder).as_posix()
         with reading(file, kind, "Download or write it again."):
             rows = tuple(members(file))
-        twin = first_like.setdefault((f"{part_within(name)}/{file.name}", hash(rows)), file)
-        if twin != file:
+        earlier = first_like.setdefault((f"{part_within(name)}/{file.name}", hash(rows)), file)
+        if earlier != file:
             raise CoresStarError(
-                f"{twin} and {file} hold the same images, perhaps at two sizes. Choose one version, such as with "
-                f"--data.root {twin.parent}."
+                f"{earlier} and {file} hold the same images, perhaps at two sizes. Choose one version, such as with "
+                f"--data.root {earlier.parent}."
             )
         entries[part_within(name)] += [(f"{name}/{member}", label) for member, label in rows]
 

@@ -116,9 +116,8 @@ class NoiseModel:
 
     def odds(self) -> Tensor:
         # The typical image's own tilt is taken out, since `looks` put it back.
-        log_odds = self.typical_log_odds() - self.tilt * self.geometry.resemblance * (
-            1 - torch.eye(len(self.terms.offsets))
-        )
+        wrong = 1 - torch.eye(len(self.terms.offsets))
+        log_odds = self.typical_log_odds() - self.tilt * self.geometry.resemblance * wrong
         return log_odds.clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT).exp()
 
     def class_probabilities(self, standard: Tensor) -> Tensor:
