@@ -33,13 +33,14 @@ def check_recipe(name, words, more=None):
 @pytest.mark.parametrize("words", list(documented()))
 def test_a_documented_command_is_accepted(words):
     if words[0] == "python":
-        main = import_module(words[2]).main
+        module = import_module(words[2])
+        main, flags = (module.main, words[3:]) if hasattr(module, "main") else (getattr(module, words[3]), words[4:])
 
         def parsed(*_, **__):
             return True
 
         parsed.__signature__, parsed.__annotations__ = inspect.signature(main), main.__annotations__
-        assert tyro.cli(parsed, args=words[3:])
+        assert tyro.cli(parsed, args=flags)
     elif words[0] == "cores-star" or words[2:4] == ["-m", "cores_star"]:
         command, *rest = command_line.parse(words[1 if words[0] == "cores-star" else 4 :])
         if rest:
