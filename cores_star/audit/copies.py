@@ -4,12 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from cores_star.audit.alignment import likeness
 from cores_star.audit.pixels import square
 from cores_star.common.console import progress
+from cores_star.common.groups import connected, firsts
 from cores_star.store.row_cache import content_keys
 from cores_star.store.stacks import Stack
 
@@ -21,8 +20,7 @@ _PAIRS, _PAIRS_PER_IMAGE, _BATCH = 12_000, 0.1, 64
 
 def find_copies(images: Stack, neighbours: np.ndarray, distances: np.ndarray) -> np.ndarray:
     """Each image's group, counted from 0, or -1 if it has no copy."""
-    _, firsts, same = np.unique(content_keys(images), return_index=True, return_inverse=True)
-    first_of = firsts[same]
+    first_of = firsts(content_keys(images))
     links = [np.stack([np.arange(len(images)), first_of], 1)]
     if (side := min(*images.shape[-2:], _SIDE)) >= _LEAST_SIDE:
         pairs = _candidates(first_of, neighbours, distances)
@@ -32,9 +30,7 @@ def find_copies(images: Stack, neighbours: np.ndarray, distances: np.ndarray) ->
             batch = pairs[start : start + _BATCH]
             first, second = (torch.stack([picture(row) for row in rows]).float() for rows in batch.T.tolist())
             links.append(batch[likeness(first, second).numpy() > _LEAST_LIKENESS])
-    ends = np.concatenate(links).T
-    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(images),) * 2)
-    groups = connected_components(graph, directed=False)[1]
+    groups = connected(len(images), np.concatenate(links))
     shared = np.bincount(groups) > 1
     return np.where(shared[groups], shared.cumsum()[groups] - 1, -1)
 

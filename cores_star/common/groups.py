@@ -50,12 +50,12 @@ def loosened(groups: np.ndarray, labels: np.ndarray, finer: np.ndarray | None = 
     return np.where(confined(groups, labels), groups.max() + 1 + finer, groups)
 
 
-def assign_folds(groups: np.ndarray, labels: np.ndarray, count: int = FOLDS, seed: int = 0) -> np.ndarray:
+def assign_folds(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each image's fold. Groups are dealt out in turn, label by label and from the largest."""
     _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     parts = by_label(numbers, labels)
     commonest = np.zeros(len(sizes), np.int64)
     rising = np.bincount(parts)[parts].argsort(stable=True)
     commonest[numbers[rising]] = labels[rising]
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(sizes)), -sizes, commonest))
-    return (order.argsort() % count)[numbers].astype(np.int8)
+    order = np.lexsort((np.random.default_rng(0).permutation(len(sizes)), -sizes, commonest))
+    return (order.argsort() % FOLDS)[numbers].astype(np.int8)

@@ -19,7 +19,7 @@ from cores_star.data.sources.table import read_review
 from cores_star.settings.config import DataConfig
 from cores_star.store.arrays import MOST_BYTES
 
-_TABLE_FLAGS = ("images", "path_column", "label_column", "group_column", "sheet")
+_TABLE_FLAGS = ("images", "path_column", "label_column", "sheet")
 _PROBED = 200
 
 

@@ -94,11 +94,10 @@ def fit_rule(
     _judge_others(fit, findings, features, others, members.folds[others])
     findings.spare_last_images()
     verdict = findings.verdict()
-    limits = _noise_rate_range(verdict, fit, members)
+    evidence = _evidence(fit)
+    limits = _noise_rate_range(verdict, fit, members, evidence)
     ambiguity = float(next(iter(fit.models.values())).noise.terms.ambiguity)
-    verdict = replace(
-        verdict, evidence=_evidence(fit), ambiguity=ambiguity, noise_rate_range=limits, folds=members.folds
-    )
+    verdict = replace(verdict, evidence=evidence, ambiguity=ambiguity, noise_rate_range=limits, folds=members.folds)
     return FittedRule(verdict, fit)
 
 
@@ -120,7 +119,7 @@ def _evidence(fit: CrossFit) -> float:
     return max(confidence - guessing, 0) / max(1 - guessing, 1e-6)
 
 
-def _noise_rate_range(verdict: Verdict, fit: CrossFit, members: Members) -> np.ndarray:
+def _noise_rate_range(verdict: Verdict, fit: CrossFit, members: Members, evidence: float) -> np.ndarray:
     wrong = 1 - fit.posterior.gather(1, members.labels[:, None])[:, 0]
     mean = float(wrong.mean())
     # The information that a mixture's posteriors hold about its share. It is small where they are undecided.
@@ -128,6 +127,6 @@ def _noise_rate_range(verdict: Verdict, fit: CrossFit, members: Members) -> np.n
     margin = _STANDARD_ERRORS / max(information, 1e-12) ** 0.5
     estimate, (lower, higher) = verdict.scores[verdict.labelled].mean(), fit.share_shifts
     most = estimate + higher + margin
-    if _evidence(fit) < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
+    if evidence < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
         most = max(most, float((fit.prediction.argmax(1) != members.labels).float().mean()))
     return np.array([estimate + lower - margin, most], np.float32).clip(0, 1)
