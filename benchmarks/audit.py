@@ -10,8 +10,8 @@ import tyro
 
 from benchmarks.embedded import Backbone
 from benchmarks.planted import plant
-from cores_star.audit.checks import audit
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing.checks import audit
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.cli.process import tune_process
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
@@ -25,7 +25,9 @@ Flags = dict[str, np.ndarray]
 def _embedded(table: Path, model: str) -> tuple[TrainingData, np.ndarray]:
     config = resolve_run({"data.root": str(table)}, {"preset": "pretrained"}, None, None, False)
     data = load_data(config)
-    return data, Backbone(data, {"model.name": model, "model.input_size": PHOTO_SIDE}).features(data.images)
+    return data, Backbone(
+        data, {"model.name": model, "model.input_size": PHOTO_SIDE, "model.features": "output"}
+    ).features(data.images)
 
 
 def _ours(data: TrainingData, features: np.ndarray) -> Flags:

@@ -35,7 +35,7 @@ def main(photos: Path, choices: tuple[str, ...] = _CHOICES, threads: int | None 
             data = load_data(
                 resolve_run({"data.root": str(table)}, settings | {"preset": "pretrained"}, None, None, False)
             )
-        backbone = Backbone(data, settings)
+        backbone = Backbone(data, settings | {"model.features": "output"})
         plan, cache, features = backbone.plan, backbone.cache, torch.tensor(backbone.features(data.images))
         scores = cross_val_score(LogisticRegression(C=0.02), F.layer_norm(features, features.shape[1:]), data.labels)
         batch = torch.tensor(data.images[:8], device=runtime.device) / 255

@@ -41,13 +41,24 @@ class Sources:
 class Case:
     backbone: Backbone
     images: Stack
-    features: np.ndarray
+    pooled: np.ndarray
+    """All features that a run may choose from."""
     labels: np.ndarray
     true: np.ndarray
     classes: int
-    test: np.ndarray
-    """The test images' features."""
+    test_pooled: np.ndarray
     test_labels: np.ndarray
+    rows: np.ndarray
+    """In the published set."""
+
+    @property
+    def features(self) -> np.ndarray:
+        """The backbone's output, as the peers are given it."""
+        return self.pooled[:, : self.backbone.classifier.spec.output_features]
+
+    @property
+    def test(self) -> np.ndarray:
+        return self.test_pooled[:, : self.features.shape[1]]
 
 
 def _loaded(settings: Settings) -> tuple[TrainingData, int]:
@@ -66,7 +77,7 @@ class _Published:
         families: dict[str, str] = {}
         with tempfile.TemporaryDirectory() as tables:
             settings: Settings = {"data.name": name, "data.root": sources.root}
-            if name in ("clothing", "grocery"):
+            if name in ("clothing", "grocery", "defects"):
                 families = write_tables(name, sources.photos, Path(tables))
                 settings = {"data.root": f"{tables}/train.csv", "data.test": f"{tables}/test.csv"}
             self.data, input_size = _loaded(settings | ({"model.input_size": int(side)} if side else {}))
@@ -77,7 +88,9 @@ class _Published:
 
     @cached_property
     def other_backbone(self) -> Backbone:
-        return Backbone(self.data, {"model.name": self.sources.other_model, "model.embedding": "fp32"})
+        return Backbone(
+            self.data, {"model.name": self.sources.other_model, "model.embedding": "fp32", "model.features": "raw"}
+        )
 
 
 @cache
@@ -121,10 +134,11 @@ def load_case(case: str, seed: int, sources: Sources) -> Case:
     return Case(
         backbone=published.backbone,
         images=images,
-        features=published.backbone.features(images),
+        pooled=published.backbone.features(images),
         labels=np.where(labels < 0, labels, present.searchsorted(labels)),
         true=present.searchsorted(true),
         classes=len(present),
-        test=published.test[tested],
+        test_pooled=published.test[tested],
+        rows=rows,
         test_labels=present.searchsorted(published.test_labels[tested]),
     )

@@ -1,6 +1,8 @@
 """Our methods and cleanlab on a case's features. Ours run on the product's own loop."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
 
@@ -8,7 +10,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.frozen_cases import Case
@@ -19,9 +21,9 @@ from cores_star.engine.inputs import FrozenInputs
 from cores_star.engine.runtime import open_runtime
 from cores_star.engine.views import FeatureViews
 from cores_star.methods.base import Session
-from cores_star.methods.baselines import Supervised
 from cores_star.methods.registry import METHODS
 from cores_star.models.classifier import Classifier
+from cores_star.run.feature_choice import choose_features
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.run.scoring import class_accuracies
 from cores_star.settings.flat import Settings
@@ -45,7 +47,7 @@ def detection(case: Case, verdict: Verdict) -> Figures:
     return {name: float(value) for name, value in figures.items()}
 
 
-def _accuracy(case: Case, predicted: np.ndarray) -> Figures:
+def accuracy(case: Case, predicted: np.ndarray) -> Figures:
     balanced = fmean(class_accuracies(predicted, case.test_labels).values())
     return {"accuracy": float((predicted == case.test_labels).mean()), "balanced": balanced}
 
@@ -56,16 +58,18 @@ def _plan(case: Case, flags: Settings) -> Plan:
     return make_plan(config, int((case.labels != UNLABELLED).sum()), case.classes)
 
 
-def _unjudged_cross_entropy(session: Session) -> None:
-    session.fit(Supervised(session))
+def training_data(case: Case) -> TrainingData:
+    names, ids = [str(number) for number in range(case.classes)], np.arange(len(case.labels))
+    return TrainingData(images=case.images, labels=case.labels, ids=ids, class_names=names, source_size=0)
 
 
-def ours(case: Case, flags: Settings) -> Figures:
-    plan, pretrained, count = _plan(case, flags), case.backbone.classifier, len(case.labels)
-    names = [str(number) for number in range(case.classes)]
-    data = TrainingData(images=case.images, labels=case.labels, ids=np.arange(count), class_names=names, source_size=0)
+@contextmanager
+def frozen_session(case: Case, flags: Settings, data: TrainingData | None = None) -> Iterator[Session]:
+    plan, widest, data = _plan(case, flags), case.backbone.classifier, data or training_data(case)
     with open_runtime(plan) as runtime, silence():
-        classifier = Classifier(replace(pretrained.spec, class_names=names), pretrained.encoder[1]).to(runtime.device)
+        classifier = Classifier(replace(widest.spec, class_names=data.class_names), widest.backbone)
+        choice = choose_features(case.pooled, data, classifier, plan.model.features, "")
+        classifier = classifier.projecting(choice.pooling, choice.projection).to(runtime.device)
         untrained = copy.deepcopy(classifier.network.state_dict())
         inputs = FrozenInputs(
             classifier=classifier,
@@ -73,21 +77,29 @@ def ours(case: Case, flags: Settings) -> Figures:
             plan=plan,
             runtime=runtime,
             fresh_weights=lambda: untrained,
-            embed=lambda images, precision: FeatureViews(case.features, runtime.device, None),
+            embed=lambda images, precision: FeatureViews(case.pooled, runtime.device, None),
             precision=plan.model.embedding,
         )
         with bare_session(data, inputs) as session:
-            verdict = (_unjudged_cross_entropy if plan.method == "ce" else METHODS[plan.method].load())(session)
-        predicted = classifier.classify(torch.tensor(case.test, device=runtime.device)).argmax(1).cpu().numpy()
-    return _accuracy(case, predicted) | (detection(case, verdict) if verdict else {})
+            yield session
 
 
-def cross_entropy(case: Case, seed: int) -> Figures:
-    """With either stage's weight decay, whichever tests better: the baseline gets an advantage that we do not."""
-    flags, plan = {"seed": seed, "method": "ce"}, _plan(case, {})
-    decays = plan.sieve.optimiser.weight_decay, plan.consistency.optimiser.weight_decay
-    runs = [ours(case, flags | {"sieve.optimiser.weight_decay": decay}) for decay in decays]
-    return max(runs, key=lambda figures: figures["accuracy"])
+@torch.no_grad()
+def test_logits(case: Case, session: Session) -> torch.Tensor:
+    classifier = session.inputs.classifier
+    return classifier.classify(classifier.projection(torch.tensor(case.test_pooled).to(session.runtime.device))).cpu()
+
+
+def ours(case: Case, flags: Settings) -> Figures:
+    with frozen_session(case, flags) as session:
+        verdict = METHODS[session.plan.method].load()(session)
+        predicted, pooling = test_logits(case, session).argmax(1).numpy(), session.inputs.classifier.spec.pooling
+    return accuracy(case, predicted) | detection(case, verdict) | {"pooled": float(pooling != "output")}
+
+
+def _standardised(case: Case) -> tuple[np.ndarray, np.ndarray]:
+    scaler = StandardScaler()
+    return scaler.fit_transform(case.features), scaler.transform(case.test)
 
 
 def _tuned_regression(features: np.ndarray, labels: np.ndarray, seed: int) -> LogisticRegression:
@@ -98,16 +110,34 @@ def _tuned_regression(features: np.ndarray, labels: np.ndarray, seed: int) -> Lo
     return LogisticRegression(C=_STRENGTHS[scores.mean(0).argmax()], tol=1e-3)
 
 
+def cross_entropy(case: Case, seed: int) -> Figures:
+    """Logistic regression on all labels."""
+    features, test = _standardised(case)
+    return accuracy(case, _tuned_regression(features, case.labels, seed).fit(features, case.labels).predict(test))
+
+
+def out_of_sample_probabilities(case: Case, seed: int) -> np.ndarray:
+    """Of logistic regression: in five folds for the labelled images, and from all of those for the others."""
+    features, known = _standardised(case)[0], case.labels != UNLABELLED
+    model, present = _tuned_regression(features[known], case.labels[known], seed), np.unique(case.labels[known])
+    found = np.zeros((len(features), case.classes))
+    found[:, present] = model.fit(features[known], case.labels[known]).predict_proba(features)
+    folds = KFold(5, shuffle=True, random_state=seed)
+    found[np.ix_(known, present)] = cross_val_predict(
+        model, features[known], case.labels[known], cv=folds, method="predict_proba"
+    )
+    return found
+
+
 def cleanlab(case: Case, seed: int) -> Figures:
     """Find the issues in five folds of logistic regression, then retrain without them."""
     from cleanlab.classification import CleanLearning
 
-    scaler = StandardScaler()
-    features, test = scaler.fit_transform(case.features), scaler.transform(case.test)
+    features, test = _standardised(case)
     present, labels = np.unique(case.labels, return_inverse=True)
     model = _tuned_regression(features, labels, seed)
     learner = CleanLearning(model, seed=seed, find_label_issues_kwargs={"n_jobs": 1}).fit(features, labels)
     issues = learner.get_label_issues()
     clean, scores = ~issues["is_label_issue"].to_numpy(), 1 - issues["label_quality"].to_numpy()
     verdict = Verdict(labels=case.labels, clean=clean, scores=scores)
-    return _accuracy(case, present[learner.predict(test)]) | detection(case, verdict)
+    return accuracy(case, present[learner.predict(test)]) | detection(case, verdict)

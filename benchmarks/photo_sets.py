@@ -4,6 +4,7 @@ import csv
 import random
 from pathlib import Path
 
+from benchmarks.defects import Parts, write_defects
 from cores_star.store.cells import write_csv
 
 # Of clothing's labels, those that name one kind of garment, in groups of lookalikes.
@@ -13,8 +14,6 @@ _GARMENTS = (
     "Pants Shorts Skirt Dress",
     "Hat Shoes",
 )
-
-Parts = dict[str, list[tuple[Path, str]]]
 
 
 def _clothing(clone: Path) -> tuple[Parts, dict[str, str]]:
@@ -38,7 +37,9 @@ def published_parts(name: str, clones: Path) -> tuple[Parts, dict[str, str]]:
 
 def write_tables(name: str, clones: Path, out: Path) -> dict[str, str]:
     """Writes train.csv and test.csv with the published labels. Returns each class's group of lookalikes."""
-    parts, groups = published_parts(name, clones)
+    parts, groups = published_parts("clothing" if name == "defects" else name, clones)
+    if name == "defects":
+        parts = write_defects([path for path, _ in parts["train"] if path.exists()], out.absolute())
     for part, rows in parts.items():
         write_csv(out / f"{part}.csv", ("path", "label"), rows)
     return groups

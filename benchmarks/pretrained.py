@@ -37,6 +37,7 @@ TABLES = {
         *(f"cifar100/{noise}/5000" for noise in ("idn", "symmetric", "pair")),
         *(shape.format("random10") for shape in _SHAPES),
     ],
+    "defects": ["defects/published", "defects/random5"],
     "copies": [f"cifar10/{labels}/1000{copies}" for labels in ("aggregate", "worker1") for copies in ("", "/thrice")],
 }
 _COLUMNS = {
@@ -47,6 +48,8 @@ _COLUMNS = {
     "F1": [("ours", "f1"), ("cleanlab", "f1")],
     "Our best F1": [("ours", "best_f1")],
     "Accuracy": [("ours", "accuracy"), ("cleanlab", "accuracy"), ("ce", "accuracy")],
+    "Balanced": [("ours", "balanced"), ("ce", "balanced")],
+    "Pooled": [("ours", "pooled")],
 }
 _RIVALS: dict[str, Callable[[Case, int], Figures]] = {
     "ours": lambda case, seed: ours(case, {"seed": seed}),
@@ -85,7 +88,7 @@ def main(
     threads: int = 1,
     out: Path = Path("runs/pretrained"),
 ) -> None:
-    """`cases` are tables or single cases. Cells are per cent: ours / cleanlab / cross-entropy."""
+    """`cases` are tables or single cases. Cells are per cent: ours / cleanlab / logistic regression."""
     tune_process()
     torch.set_num_threads(threads)
     print(f"| Case | {' | '.join(_COLUMNS)} |\n" + "|---" * (len(_COLUMNS) + 1) + "|")

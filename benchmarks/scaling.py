@@ -109,7 +109,11 @@ def _run_on_features(scratch: Path, count: int, classes: int, model: str) -> dic
         source_size=count,
     )
     config = resolve_run(
-        {"data.name": "arrays"}, {"preset": "pretrained", "model.name": model} | _ONE_EPOCH_EACH, None, None, False
+        {"data.name": "arrays"},
+        {"preset": "pretrained", "model.name": model, "model.features": "output"} | _ONE_EPOCH_EACH,
+        None,
+        None,
+        False,
     )
     with patch.object(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None)):
         metrics = pipeline.run(config, scratch / "run", given=data)[1]

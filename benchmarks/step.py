@@ -18,7 +18,7 @@ from benchmarks.sessions import bare_session
 from benchmarks.timing import interleaved_medians, start_runtime
 from cores_star.common.verdict import Verdict
 from cores_star.data.sources.in_memory import from_memory
-from cores_star.engine.inputs import build_inputs
+from cores_star.engine.inputs import Inputs
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
@@ -138,7 +138,8 @@ def main(preset: Preset = "standard", repeats: int = 15, with_compile: bool = Fa
     data = from_memory(random.integers(0, 256, (images, 3, 32, 32), np.uint8), np.arange(images) % 10, None, None)
     classifier = build_classifier(plan, data, "sieve").to(runtime.device)
     verdict = Verdict.from_scores(data.labels, random.random(images, np.float32), 0.6)
-    with bare_session(data, build_inputs(classifier, data.images, plan, runtime, dict)) as session:
+    inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=runtime, fresh_weights=dict)
+    with bare_session(data, inputs) as session:
         for objective in (session.rule.stage_one(session), session.rule.stage_two(session, verdict, None)):
             _compare(copy.deepcopy(session.network), objective, runtime, repeats)
     _options(classifier.network, runtime, repeats, with_compile)

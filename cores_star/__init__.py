@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         sieve_scores as sieve_scores,
     )
     from cores_star.models.classifier import load_model as load_model
-    from cores_star.run.api import Run as Run, train as train
+    from cores_star.run.api import Run as Run, audit as audit, train as train
     from cores_star.run.label_issues import find_label_issues as find_label_issues
     from cores_star.store.split import load_split as load_split
 
@@ -27,7 +27,7 @@ _NAMES = {
     "methods.cores.losses": ["consistency_loss", "cores_loss"],
     "methods.cores.sieve": ["label_prior", "sieve_keep", "sieve_scores"],
     "models.classifier": ["load_model"],
-    "run.api": ["Run", "train"],
+    "run.api": ["Run", "audit", "train"],
     "run.label_issues": ["find_label_issues"],
     "store.split": ["load_split"],
 }

@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import pytest
 from helpers import TINY, run_recipe, write_photos
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import expect, sync_playwright
 
 settings.register_profile(
     "quick", max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -51,8 +53,35 @@ def tiny_vit(tmp_path_factory):
     from transformers import ViTConfig, ViTForImageClassification
 
     folder = tmp_path_factory.mktemp("vit")
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     ViTForImageClassification(ViTConfig(image_size=56, patch_size=14, initializer_range=0.2, **sizes)).save_pretrained(
         folder
     )
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def open_report(browser):
+    context, problems = browser.new_context(offline=True), []
+
+    def open_page(path):
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
+        page.goto(path.absolute().as_uri())
+        expect(page.locator("#page")).to_contain_text("Page 1")
+        return page
+
+    yield open_page
+    context.close()
+    assert problems == []

@@ -116,3 +116,23 @@ def write_photos(folder, sizes):
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
     return folder
+
+
+def frozen(backbone, root):
+    return (*BRIEF, "--preset", "pretrained", "--model.name", backbone, "--model.input_size", 28, "--data.root", root)
+
+
+def clusters(sizes, rate=0.0, kind="symmetric", apart=3.5, dimensions=16, seed=0):
+    """Features, given labels and true classes."""
+    random, classes = np.random.default_rng(seed), len(sizes)
+    true = np.repeat(np.arange(classes), sizes)
+    features = apart * np.eye(dimensions)[true] + random.normal(size=(len(true), dimensions))
+    step = 1 if kind == "pair" else random.integers(1, classes, len(true))
+    return features.astype(np.float32), np.where(random.random(len(true)) < rate, (true + step) % classes, true), true
+
+
+def download(page, path, button="#download"):
+    with page.expect_download() as pending:
+        page.click(button)
+    pending.value.save_as(path)
+    return Path(path)

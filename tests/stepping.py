@@ -10,7 +10,7 @@ import torch
 
 from cores_star.common.verdict import Verdict
 from cores_star.data.sources.in_memory import from_memory
-from cores_star.engine.inputs import build_inputs
+from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import open_runtime
 from cores_star.engine.step import train_step
@@ -33,7 +33,8 @@ def prepare(stage, rule, device="cpu", extra=None):
     with open_runtime(plan) as runtime:
         classifier = build_classifier(plan, data, "sieve").to(device)
         placed = SimpleNamespace(device=torch.device(device))
-        inputs, network = build_inputs(classifier, data.images, plan, placed, dict), classifier.network
+        inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=placed, fresh_weights=dict)
+        network = classifier.network
         session = Session(
             rule=RULES[rule].load(), data=data, inputs=inputs, trainer=Trainer(plan, runtime), folder=RunFolder(Path())
         )

@@ -6,26 +6,18 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from helpers import clusters
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_predict
 
 from cores_star import find_label_issues, wrong_label_probability
 from cores_star.common.verdict import Verdict
-from cores_star.methods.adaptive import class_scores, fitted_rule, members, near_copies
+from cores_star.methods.adaptive import class_scores, findings, members, near_copies
 from cores_star.methods.adaptive.class_scores import Ensemble
 from cores_star.methods.adaptive.fitted_rule import fit_rule
-from cores_star.methods.adaptive.stage_two import aligned, hedged
 from cores_star.methods.adaptive.tuning import TUNING
-
-
-def clusters(sizes, rate=0.0, kind="symmetric", apart=3.5, dimensions=16, seed=0):
-    """Features, given labels and true classes."""
-    random, classes = np.random.default_rng(seed), len(sizes)
-    true = np.repeat(np.arange(classes), sizes)
-    features = apart * np.eye(dimensions)[true] + random.normal(size=(len(true), dimensions))
-    step = 1 if kind == "pair" else random.integers(1, classes, len(true))
-    return features.astype(np.float32), np.where(random.random(len(true)) < rate, (true + step) % classes, true), true
+from cores_star.methods.targets import aligned, hedged
 
 
 def judge(features, labels, groups=None):
@@ -159,12 +151,12 @@ def test_a_third_classifier_is_one_more_entry(monkeypatch):
 def test_the_fitted_rule_judges_further_images():
     rule = fit_rule(*clusters([100] * 4, 0.2)[:2], 4)
     features, labels, true = clusters([100] * 4, 0.2, seed=1)
-    assert f1_score(labels != true, rule.score(features, labels).flagged) > 0.9
+    assert f1_score(labels != true, rule.judge.verdict(features, labels).flagged) > 0.9
 
 
 def test_a_set_too_large_to_fit_whole_and_unlabelled_images_are_judged_by_the_rest(monkeypatch):
     monkeypatch.setattr(members, "_MOST_IMAGES", 400)
-    monkeypatch.setattr(fitted_rule, "_PART", 100)
+    monkeypatch.setattr(findings, "_PART", 100)
     features, labels, true = clusters([300] * 4, 0.2)
     labels[::10] = -1
     verdict, unlabelled = judge(features, labels), labels < 0

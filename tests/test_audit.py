@@ -7,9 +7,9 @@ import pytest
 from helpers import BRIEF, metrics_of, read_csv, textured
 from PIL import Image, ImageFilter, ImageOps
 
-from cores_star.audit import neighbours
-from cores_star.audit.checks import audit
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing import neighbours
+from cores_star.auditing.checks import audit
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.cli.main import main
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import HeldOut, TrainingData

@@ -11,6 +11,7 @@ import tyro
 from helpers import ROOT, textured
 
 from benchmarks import scaling
+from benchmarks.defects import write_defects
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,8 @@ def data(tmp_path_factory):
         (cifar / name).write_bytes(pickle.dumps({b"data": pixels, b"labels": true[:20].tolist()}, 2))
     (cifar / "batches.meta").write_bytes(pickle.dumps({b"label_names": [b"class%d" % n for n in range(10)]}, 2))
     noisy = np.where(np.arange(100) % 7 == 0, (true + 1) % 10, true)
-    torch.save({"clean_label": true, "worse_label": noisy, "aggre_label": noisy}, home / "CIFAR-10_human.pt")
+    workers = {f"random_label{number}": labels for number, labels in enumerate((noisy, true, np.roll(noisy, 10)), 1)}
+    torch.save({"clean_label": true, "worse_label": noisy, "aggre_label": noisy, **workers}, home / "CIFAR-10_human.pt")
     names = [f"clothing/images/{n}.jpg" for n in range(40)]
     names += [f"grocery/dataset/{part}/Fruit/{n % 2}/{n}.jpg" for part in ("train", "test") for n in range(34)]
     for seed, name in enumerate(names):
@@ -44,6 +46,8 @@ TINY = {
         "| cifar10/aggregate | 15.0 |",
     ),
     "ablation": (f"{FROZEN} --cases cifar10/worst --changes nothing clean-only", "| clean-only | "),
+    "annotators": (FROZEN.replace("--seeds", "--sets cifar10 --images 100 --seed"), "| cifar10 | CROWDLAB | "),
+    "reviewing": (f"{FROZEN} --cases cifar10/worst", "Recall, at least 95"),
     "audit": ("--photos {data} --model {model} --each 4", "| grocery | unusable | 4 |"),
     "augmentation": ("--batch 8 --repeats 1", "cutout, against Kornia: "),
     "backbones": ("--photos {data} --choices {model}:32 --threads 1", "| fp32 |"),
@@ -77,6 +81,12 @@ def test_the_scaling_benchmarks_run(data, tiny_timm, capsys, monkeypatch):
     scaling.features(300, 3, str(tiny_timm))
     printed = capsys.readouterr().out
     assert "40 files: " in printed and "in shuffled batches" in printed and "300 images in 3 classes" in printed
+
+
+def test_each_imitated_piece_lies_in_one_part(data):
+    parts = write_defects(sorted(data.glob("clothing/images/*")), Path())
+    training, test = ({path.name[:4] for path, _ in parts[part]} for part in ("train", "test"))
+    assert len(parts["train"]) == 3 * len(training) and len(training | test) == len(training) + len(test) == 40
 
 
 def test_no_benchmark_is_left_out():

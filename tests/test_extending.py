@@ -60,6 +60,7 @@ def test_a_recipes_value_beats_the_preset_even_if_it_is_the_default(sieve, rule,
 
 def test_train_leaves_the_process_as_it_was(monkeypatch):
     monkeypatch.setattr("ctypes.CDLL.mallopt", lambda *_: pytest.fail("the allocator was tuned"), raising=False)
+    AcceleratorState._reset_state(reset_partial_state=True)  # a benchmark may have run in this process
     theirs = Accelerator(cpu=True, mixed_precision="bf16", gradient_accumulation_steps=4)
     try:
         before = torch.get_num_threads(), torch.get_rng_state().tolist(), dict(os.environ)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import BRIEF, metrics_of, read_csv, refusal, run_recipe, same_weights
+from helpers import frozen, metrics_of, read_csv, refusal, run_recipe, same_weights
 from safetensors.torch import load_file
 
 from cores_star import CoresStarError, load_model
@@ -31,27 +31,14 @@ def embedded(monkeypatch, tmp_path):
     return sizes
 
 
-def frozen(backbone, photos):
-    return (
-        *BRIEF,
-        "--preset",
-        "pretrained",
-        "--model.name",
-        backbone,
-        "--model.input_size",
-        28,
-        "--data.root",
-        photos,
-    )
-
-
 @pytest.mark.parametrize("backbone", ["tiny_timm", "tiny_vit"])
 @pytest.mark.parametrize("flags", [(), ("--model.no_frozen",), ("--model.fine_tune", True)])
 def test_a_local_backbone_trains_and_predicts_without_its_folder(backbone, flags, photos, request):
     folder = Path(shutil.copytree(request.getfixturevalue(backbone), "backbone"))
     run = run_recipe("images", *frozen(folder, photos), *flags, "--data.test", photos)
-    first = next(load_backbone(str(folder.absolute()), 28).module.parameters())
-    assert any(torch.equal(first, tensor) for tensor in load_file(run / "model.safetensors").values()) == (not flags)
+    original, saved = load_backbone(str(folder.absolute()), 28).module, load_file(run / "model.safetensors").values()
+    kept = [any(torch.equal(part, tensor) for tensor in saved) for part in original.parameters()]
+    assert all(kept) == (not flags or metrics_of(run).get("head", {}).get("fine_tuned") is False)
     shutil.rmtree(folder)
     main(["predict", str(run), str(photos)])
     hits = [row["id"].startswith(row["predicted_label"]) for row in read_csv(Path("predictions.csv"))]
@@ -140,14 +127,15 @@ def test_a_gpu_fine_tunes_in_stage_two(monkeypatch):
         resolve_run({"data.root": "a"}, {"preset": "pretrained", "method": m}, None, None, False)
         for m in ("star", "ce")
     )
-    assert star.model.fine_tune and star.consistency.optimiser.learning_rate == 1e-5 and not ce.model.fine_tune
+    assert star.model.fine_tune and star.consistency.optimiser.learning_rate == 3e-5 and not ce.model.fine_tune
 
 
 @pytest.mark.parametrize("precision", ["int8", "bf16"])
 def test_fewer_bits_give_nearly_the_same_features_and_the_exported_accuracy(
     precision, tiny_vit, photos, embedded, capsys
 ):
-    run = run_recipe("images", *frozen(tiny_vit, photos), "--model.embedding", precision, "--data.test", photos)
+    flags = ("--model.embedding", precision, "--model.features", "output", "--data.test", photos)
+    run = run_recipe("images", *frozen(tiny_vit, photos), *flags)
     assert "cannot run in" not in capsys.readouterr().err and metrics_of(run)["test_accuracy"] == 1
     (home,) = Path("cache/features-v2").iterdir()
     fast, exact = (

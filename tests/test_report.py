@@ -1,16 +1,13 @@
-import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
-from helpers import SHORT, read_csv, run_recipe, write_photos
-from playwright.sync_api import expect, sync_playwright
+from helpers import SHORT, download, read_csv, run_recipe, write_photos
+from playwright.sync_api import expect
 
 from cores_star import load_split
-from cores_star.audit import duplicates
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing import duplicates
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.report.outcome import Outcome
@@ -19,40 +16,6 @@ from cores_star.report.sections import review
 from cores_star.settings.config import Config
 
 MARKUP = '<img src=x onerror="window.broken=1"><!--<script>'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None:
-        pytest.skip("needs Chromium on PATH, or its path in CHROMIUM")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def open_report(browser):
-    context, problems = browser.new_context(offline=True), []
-
-    def open_page(path):
-        page = context.new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
-        page.goto(path.absolute().as_uri())
-        expect(page.locator("#page")).to_contain_text("Page 1")
-        return page
-
-    yield open_page
-    context.close()
-    assert problems == []
-
-
-def download(page, path):
-    with page.expect_download() as pending:
-        page.click("#download")
-    pending.value.save_as(path)
-    return Path(path)
 
 
 def test_review_download_and_retrain(open_report):

@@ -12,8 +12,8 @@ from helpers import SHORT, read_csv, refusal, run_recipe, write_photos
 from hypothesis import example, given, strategies as st
 
 from cores_star import CoresStarError
-from cores_star.audit import duplicates
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing import duplicates
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.cli.main import main
 from cores_star.commands.cleaning import Choices, clean
 from cores_star.common.verdict import Verdict
@@ -51,7 +51,8 @@ def cleaned(*flags):
 
 
 def test_clean_accounts_for_every_image_and_keeps_copies_unless_asked(run, capsys):
-    flagged = [row for row in read_csv(run / "label_issues.csv") if row["flagged"] == "true"]
+    rows = read_csv(run / "label_issues.csv") + read_csv(run / "held_out_issues.csv")
+    flagged = [row for row in rows if row["flagged"] == "true"]
     kept = cleaned()
     assert len(flagged) >= 3 and len(kept) == 93 - len(flagged)
     assert f"Left out: {len(flagged)} flagged." in capsys.readouterr().out
@@ -60,7 +61,7 @@ def test_clean_accounts_for_every_image_and_keeps_copies_unless_asked(run, capsy
 
 def test_the_runs_tables_as_a_spreadsheet_saves_them(run):
     before = cleaned("--drop", "spare_copy", "--flagged", "relabel")
-    for table in ("label_issues.csv", "image_issues.csv", "held_out.csv"):
+    for table in ("label_issues.csv", "image_issues.csv", "held_out_issues.csv"):
         rows = read_csv(run / table)
         retyped = {"true": "TRUE", "false": "FALSCH", "01": "1"}
         with (run / table).open("w", newline="", encoding="utf-16") as file:

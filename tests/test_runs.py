@@ -10,6 +10,7 @@ from helpers import (
     assert_same_result,
     contents,
     events_of,
+    frozen,
     metrics_of,
     read_csv,
     refusal,
@@ -58,18 +59,11 @@ def test_tensorboard_covers_both_stages(digits_run):
     events = events_of(digits_run)
     tags = events.Tags()
     for stage, steps in (("sieve", [1, 2, 3]), ("consistency", [4, 5, 6])):
-        for name in (
-            "loss",
-            "loss_cross_entropy",
-            "learning_rate",
-            "accuracy",
-            "kept_share",
-            "images_per_second",
-            "clean_f1",
-        ):
+        for name in ("loss", "loss_cross_entropy", "learning_rate", "accuracy", "images_per_second"):
             assert [event.step for event in events.Scalars(f"{stage}/{name}")] == steps
-        assert f"{stage}_kept_by_class/7" in tags["scalars"] and f"{stage}_scores/truly_corrupted" in tags["histograms"]
-    assert {"sieve/beta", "sieve/loss_regulariser", "consistency/loss_consistency"} <= set(tags["scalars"])
+        assert f"{stage}_scores/truly_corrupted" in tags["histograms"]
+        assert "clean_f1" in metrics_of(digits_run)["stages"][stage]
+    assert [event.step for event in events.Scalars("at_a_glance/accuracy")] == [1, 2, 3, 4, 5, 6]
     assert tags["images"] == ["views/original_weak_strong"] and tags["tensors"] == ["settings/text_summary"]
 
 
@@ -167,3 +161,10 @@ def test_compare_tabulates_resumes_and_equalises_compute():
     assert plain == adjusted  # one network, so one verdict
     mean = 50 * sum(metrics_of(Path(f"all/ce-seed{seed}"))["test_accuracy"] for seed in (0, 1))
     assert f"| `ce` | {mean:.1f} ± " in Path("all/comparison.md").read_text()
+
+
+def test_tensorboard_shows_only_curves_that_move_and_leads_with_those_that_matter(tiny_vit, photos):
+    events = events_of(run_recipe("images", *frozen(tiny_vit, photos)))
+    curves = {tag: [point.value for point in events.Scalars(tag)] for tag in sorted(events.Tags()["scalars"])}
+    assert next(iter(curves)).startswith("at_a_glance/") and len(curves["at_a_glance/loss"]) == 6
+    assert all(len(set(values)) > 1 for values in curves.values()) and "sieve/beta" not in curves

@@ -120,9 +120,11 @@ def blurred_classes(count, seed):
 def test_confidence_and_estimate_match_the_accuracy_on_new_images(tiny_vit, monkeypatch):
     (features, _, labels), (unseen, true, _) = blurred_classes(1000, 0), blurred_classes(4000, 1)
     monkeypatch.setattr(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None))
-    settings = {"preset": "pretrained", "model.name": tiny_vit, "model.input_size": 28}
+    settings = {"preset": "pretrained", "model.name": tiny_vit, "model.input_size": 28, "model.features": "output"}
     run = train(np.zeros((1000, 4, 4), np.uint8), labels, settings=settings)
-    confidence, predicted = run.model.classify(torch.from_numpy(unseen)).detach().softmax(1).max(1)
+    confidence, predicted = (
+        run.model.classify(run.model.projection(torch.from_numpy(unseen))).detach().softmax(1).max(1)
+    )
     accuracy = (predicted.numpy() == true).mean()
     assert abs(confidence.mean() - accuracy) < 0.05 and abs(run.metrics["estimated_accuracy"] - accuracy) < 0.05
 

@@ -53,7 +53,7 @@ def test_only_a_backbones_head_gets_a_higher_rate():
         own = torch.nn.ModuleDict({"preprocess": torch.nn.Linear(2, 2), "head": torch.nn.Linear(2, 2)})
         groups = step.objective.session.inputs.parameter_groups
         assert [group.rate_factor for group in groups(own)] == [1]
-        assert [group.rate_factor for group in groups(torch.nn.Sequential(own, Head(2, 2)))] == [1, 10]
+        assert [group.rate_factor for group in groups(torch.nn.Sequential(own, Head(2, 2)))] == [1, 10, 10]
 
 
 def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():

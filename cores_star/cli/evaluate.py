@@ -8,19 +8,19 @@ from tyro.conf import Positional
 from cores_star.common.replacing import replacing
 from cores_star.settings.config import DataConfig
 
-_FILES = ("evaluation.json", "per_class.csv", "confusion.csv", "confusion.png")
+_FILES = ("evaluation.json", "per_class.csv", "confusion.csv", "confusion.png", "evaluation_issues.csv")
 
 
 @dataclass(frozen=True)
 class Evaluate:
-    """Score a trained model on labelled images: figures per class, and a confusion matrix."""
+    """Score a trained model on labelled images: figures per class, a confusion matrix, and which labels look wrong."""
 
     run: Positional[Path]
     """A run's folder, or its model.safetensors."""
     images: Positional[Path]
     """In any layout that --data.root takes. Of train and test parts, the held-out one is scored."""
     out: Path = Path("evaluation")
-    """The folder for evaluation.json, per_class.csv, confusion.csv and confusion.png."""
+    """The folder for evaluation.json, per_class.csv, confusion.csv, confusion.png and evaluation_issues.csv."""
     data: DataConfig = field(default_factory=DataConfig)
 
     def execute(self) -> None:

@@ -18,6 +18,7 @@ from cores_star.data.sources.table_images import joined
 from cores_star.store.cells import truth, write_csv
 from cores_star.store.run_folder import RunFolder
 
+_FINDINGS = ("flagged", "suggested_label", "folder")
 _REMEDY = "Pass the folder of a finished run on your own images."
 
 
@@ -38,7 +39,7 @@ def clean(run: Path, out: Path, choices: Choices) -> None:
         metrics = json.loads(folder.metrics.read_bytes())
     classes, left_out = list(metrics["classes"]), Counter[str](metrics.get("left_out", {}))
     listing = _findings(folder, classes, choices)
-    listing = _with_held_out(listing, folder, metrics, classes, left_out, choices.encoding)
+    listing = _with_held_out(listing, folder, metrics, classes, left_out, choices)
     if choices.review:
         listing = reviewed(listing, read_review(choices.review, choices.encoding), choices.review)
     for warning in listing.warnings:
@@ -74,7 +75,7 @@ def clean(run: Path, out: Path, choices: Choices) -> None:
 def _findings(folder: RunFolder, classes: list[str], choices: Choices) -> Listing:
     """The training images as they were trained on, with whatever a person has since written into the run's table."""
     audit = read_review(folder.image_issues, choices.encoding, tuple(choices.faults))
-    issues = read_review(folder.label_issues, choices.encoding, ("flagged", "suggested_label", "folder"))
+    issues = read_review(folder.label_issues, choices.encoding, _FINDINGS)
     if not issues.cells["folder"]:
         raise CoresStarError(f"The images of {folder.path} are no files. {_REMEDY}")
     labels = [
@@ -90,22 +91,23 @@ def _findings(folder: RunFolder, classes: list[str], choices: Choices) -> Listin
 
 
 def _with_held_out(
-    listing: Listing, folder: RunFolder, metrics: dict, classes: list[str], left_out: Counter[str], encoding: str | None
+    listing: Listing, folder: RunFolder, metrics: dict, classes: list[str], left_out: Counter[str], choices: Choices
 ) -> Listing:
     """A holdout was cut from the same set, and goes back into it. A test set stays apart."""
-    if not folder.held_out.exists():
+    if not folder.held_out_issues.exists():
         if "validation_accuracy" in metrics:
             warn(
                 "This run is from before held-out images were listed, so those are missing. Run it again to have them."
             )
         return listing
-    held = read_review(folder.held_out, encoding)
+    held = read_review(folder.held_out_issues, choices.encoding, _FINDINGS)
     if "validation_accuracy" not in metrics:
         left_out["in the test set"] += len(held.ids)
         return listing
-    say(f"The {len(held.ids):,} held-out images keep their labels, which the run has not judged.")
-    labels = [known_class(label, classes, f"A row of {folder.held_out}") for label in held.labels]
-    return replace(listing, ids=listing.ids + held.ids, labels=listing.labels + labels)
+    labels = [known_class(label, classes, f"A row of {folder.held_out_issues}") for label in held.labels]
+    cells = {name: values | held.cells.get(name, {}) for name, values in listing.cells.items()}
+    whole = replace(listing, ids=listing.ids + held.ids, labels=listing.labels + labels, cells=cells)
+    return replace(whole, decisions=listing.decisions | held.decisions)
 
 
 def _fate(listing: Listing, image: str, label: str, classes: list[str], choices: Choices) -> tuple[str, str | None]:

@@ -16,7 +16,7 @@ from cores_star.data.own_images import describe_left_out, tell
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.decoding import decode
 from cores_star.settings.config import DataConfig
-from cores_star.settings.presets import PHOTO_SIDE
+from cores_star.settings.presets import PHOTO_SIDE, thawed_minutes
 
 _SAMPLE = 48
 _SECONDS_TO_EMBED = 0.07  # the default backbone on one core: see docs/speed.md
@@ -70,7 +70,8 @@ def _show_costs(listing: Listing, images: int) -> None:
         f"A first run with the default backbone needs {images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.\n"
         f"Decoding takes about {duration(each * images)}, going by that sample.\n"
         f"Embedding takes about {duration(_SECONDS_TO_EMBED * images / default_threads())}, if a core needs the usual "
-        f"{_SECONDS_TO_EMBED} s an image. That was not measured here."
+        f"{_SECONDS_TO_EMBED} s an image. That was not measured here.\n"
+        f"--model.fine_tune True would add some {thawed_minutes(len(listing.ids), PHOTO_SIDE)} minutes on two cores."
     )
 
 

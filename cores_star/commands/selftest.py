@@ -34,6 +34,7 @@ from cores_star.methods.base import Session
 from cores_star.methods.registry import METHODS, register_method
 from cores_star.methods.two_stages import star
 from cores_star.models.classifier import load_model
+from cores_star.models.pooling import blocks_of
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
@@ -182,15 +183,17 @@ def _resnet(bench: _Bench) -> Result:
 
 
 def _learns(bench: _Bench, name: str, flags: Settings) -> Result:
-    """Whether training reaches the model's first layer, and the saved model is the one that was scored."""
+    """Whether training reaches the first layer that it should, and the saved model is the one that was scored."""
     moved = []
 
     def method(session: Session) -> Verdict:
-        first = next(session.inputs.classifier.parameters())
+        classifier = session.inputs.classifier
+        layer = blocks_of(classifier.backbone)[-1] if session.plan.model.frozen else classifier.network
+        first = next(layer.parameters())
         before = first.detach().clone()
-        verdict = star(session)
-        moved.append(not torch.equal(first, before))
-        return verdict
+        # Looked at while it trains, since fine-tuning that does not pay is undone.
+        with layer.register_forward_hook(lambda *_: moved.append(not torch.equal(first, before))):
+            return star(session)
 
     logged = bench.train(name, flags, method)["test_accuracy"]
     test, device = load_digits().held_out, bench.runtime.device
@@ -198,8 +201,8 @@ def _learns(bench: _Bench, name: str, flags: Settings) -> Result:
     with torch.no_grad():
         logits = load_model(bench.folder / name).to(device)(torch.from_numpy(test.images[:]).to(device))
     saved = float((logits.argmax(1).cpu().numpy() == test.labels).mean())
-    measured = f"the first layer {'learnt' if all(moved) else 'did not move'}; saved {saved:.1%}, logged {logged:.1%}"
-    return all(moved) and abs(saved - logged) <= _ROUNDING, measured
+    measured = f"the first layer {'learnt' if any(moved) else 'did not move'}; saved {saved:.1%}, logged {logged:.1%}"
+    return any(moved) and abs(saved - logged) <= _ROUNDING, measured
 
 
 def _backbone(bench: _Bench) -> Result:
@@ -210,6 +213,7 @@ def _backbone(bench: _Bench) -> Result:
     home = bench.folder / "untrained"
     bench.runtime.on_main(lambda: timm.models.save_for_hf(timm.create_model("test_vit"), home, safe_serialization=True))
     flags = {"preset": "pretrained", "model.name": str(home), "model.input_size": 32, "model.fine_tune": True}
+    flags |= {"model.thawed_blocks": 1}
     return _learns(bench, "backbone", _TINY | flags)
 
 

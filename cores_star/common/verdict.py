@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 UNLABELLED = -1
+LIKELIER_THAN_NOT = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +71,19 @@ class Verdict:
             return given, np.zeros(given.shape, np.float32)
         right = (1 - self.scores) * self.labelled
         return np.hstack([given, self.alternatives]), np.hstack([right[:, None], self.probabilities])
+
+    def rescored(self, scores: np.ndarray) -> Self:
+        """With other probabilities of the labels being wrong. The alternatives keep their proportions."""
+        scores = (scores * self.labelled).astype(np.float32)
+        factors = np.divide(scores, self.scores, out=np.ones_like(scores), where=self.scores > 0)
+        probabilities = None if self.probabilities is None else self.probabilities * factors[:, None]
+        clean = (scores <= LIKELIER_THAN_NOT) & self.labelled
+        return replace(self, scores=scores, clean=clean, probabilities=probabilities)
+
+    def recalibrated(self, slope: float, offset: float) -> Self:
+        """The log odds of a wrong label become `slope * log odds + offset`."""
+        wrong, right = (part.astype(float) ** slope for part in (self.scores, 1 - self.scores))
+        return self.rescored(wrong / (wrong + right * np.exp(-offset)))
 
     def trusting(self, trusted: np.ndarray) -> Self:
         """No label that a person has vouched for is flagged. Under every rule, a score of 0 is one to keep."""

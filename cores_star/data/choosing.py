@@ -19,7 +19,7 @@ from cores_star.data.sources.table import read_review
 from cores_star.settings.config import DataConfig
 from cores_star.store.arrays import MOST_BYTES
 
-_TABLE_FLAGS = ("images", "path_column", "label_column", "sheet")
+_TABLE_FLAGS = ("images", "path_column", "label_column", "annotator_column", "sheet")
 _PROBED = 200
 
 
@@ -81,6 +81,10 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
             "Point it at the folder that holds the class folders, or at a table of paths and labels."
         )
     check_limits(min(len(listing.ids), settings.limit or len(listing.ids)), class_names)
+    if outvoted := sorted({label for ballot in listing.ballots.values() for label in ballot.values()} - {*class_names}):
+        listing = listing.warning(
+            f"Votes for {listed(list(map(repr, outvoted)))} are ignored: no image has that label."
+        )
     labels = _numbered(listing, class_names)
     if settings.labels:
         refuse_overwriting(listing, "--data.labels")
@@ -89,10 +93,15 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
     _check_path_lengths([listing.ids[row] for row in rows])
     left_out = {"dropped in a review": len(whole.ids) - len(labels), "beyond --data.limit": len(labels) - len(rows)}
 
-    held_out, test = None, _list_test(listing, settings) if settings.test else listing.held_out
+    held_out, test = None, None if settings.held_share else _reviewed_test(listing, settings)
     if settings.held_share:
-        groups = None if (names := listing.group_names(listing.ids)) is None else numbered_groups(names)
-        held_out = Part(listing, labels, validation_rows(rows, labels, groups, settings.held_share, seed))
+        if listing.holdout:  # so that a reviewed label is not trained on, and the runs' scores can be compared
+            listing = listing.noting("Holding out the same images as the run that was reviewed.")
+            held = rows[[listing.ids[row] in listing.holdout and labels[row] != UNLABELLED for row in rows]]
+        else:
+            groups = None if (names := listing.group_names(listing.ids)) is None else numbered_groups(names)
+            held = validation_rows(rows, labels, groups, settings.held_share, seed)
+        held_out = Part(listing, labels, held)
         rows = np.setdiff1d(rows, held_out.rows)
     elif test:
         scored = without_dropped(test)
@@ -101,21 +110,31 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
         left_out["held out, but dropped or without a label"] = len(test.ids) - len(held_out.rows)
     if listing.held_out and (settings.test or settings.held_share):
         left_out["in the set's own held-out part, which a flag replaces"] = len(listing.held_out.ids)
-    told = (listing, *([test] if test and settings.test else []))
+    told = (listing, *([test] if test else []))
     return Choice(
         class_names=class_names,
         training=Part(listing, labels, rows),
         held_out=held_out,
         held_out_name="validation" if settings.held_share else "test",
         left_out={reason: count for reason, count in left_out.items() if count},
-        notes=tuple(note for part in told for note in part.notes),
-        warnings=tuple(warning for part in told for warning in part.warnings),
+        notes=tuple(note for part in told[: 1 + bool(settings.test)] for note in part.notes),
+        warnings=tuple(dict.fromkeys(warning for part in told for warning in part.warnings)),
     )
 
 
 def refuse_overwriting(listing: Listing, flag: str) -> None:
     if any(decision.kind != "dropped" for decision in listing.decisions.values()):
         raise CoresStarError(f"{flag} would overwrite labels that a person has reviewed. Drop it, or the review.")
+
+
+def _reviewed_test(training: Listing, settings: DataConfig) -> Listing | None:
+    if not (test := _list_test(training, settings) if settings.test else training.held_out):
+        return None
+    if settings.test and training.held_out and training.held_out.decisions:
+        test = reviewed(test, training.held_out, settings.root, partial=True)
+    if settings.review and (review := read_review(Path(settings.review)).held_out):
+        test = reviewed(test, review, settings.review, partial=True)
+    return test
 
 
 def _list_test(training: Listing, settings: DataConfig) -> Listing:

@@ -1,6 +1,7 @@
 """The data of a run, whatever its source."""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.groups import numbered_groups
 from cores_star.common.seeds import random_state
 from cores_star.common.verdict import UNLABELLED
+from cores_star.data.votes import Votes
 from cores_star.store.stacks import Stack, chunks, subset
 
 MOST_IMAGES = 3_000_000
@@ -27,19 +29,66 @@ class Decision:
     """confirmed, changed or dropped."""
     label: str
     previous: str
+    spot_check: bool = False
+    """Whether the image was drawn for the reviewer. Only such answers show how many other labels are wrong."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldOut:
-    """Images that are only ever scored."""
+class Reviewable:
+    """Labelled images, some of which a person may have looked at."""
 
     images: Stack
+    """uint8, [count, channels, height, width]."""
     labels: np.ndarray
+    folder: Path | None = None
+    """What ids are relative to, if they are paths."""
+    group_names: np.ndarray | None = None
+    """Each image's patient, video or batch, or "" for none."""
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    """By id. The labels heed them already, and dropped images are gone."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The ids, as tables write them."""
+        raise NotImplementedError
+
+    @cached_property
+    def _decided(self) -> dict[int, Decision]:
+        rows = enumerate(self.names if self.decisions else ())
+        return {row: self.decisions[image] for row, image in rows if image in self.decisions}
+
+    def _marked(self, rows: Iterable[int]) -> np.ndarray:
+        return np.isin(np.arange(len(self.labels)), list(rows)) & (self.labels != UNLABELLED)
+
+    @cached_property
+    def trusted(self) -> np.ndarray:
+        """Whether a person has vouched for each label."""
+        return self._marked(self._decided)
+
+    @cached_property
+    def spot_checked(self) -> np.ndarray:
+        return self._marked(row for row, made in self._decided.items() if made.spot_check)
+
+    def labels_before_review(self, class_names: list[str]) -> np.ndarray:
+        """An image that had none, or one that is no class now, has its present label."""
+        labels, numbers = self.labels.copy(), {name: number for number, name in enumerate(class_names)}
+        for row, made in self._decided.items():
+            labels[row] = numbers.get(made.previous, labels[row])
+        return labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut(Reviewable):
+    """Images that are only ever scored."""
+
     name: str = "test"
     """`validation` if they were cut from the noisy training set."""
     ids: list[str] = field(default_factory=list)
-    group_names: np.ndarray | None = None
-    folder: Path | None = None
+    """Empty where they go by position."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self.ids or [str(row) for row in range(len(self.labels))]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -54,10 +103,7 @@ def _with_pixels(checksum: "hashlib._Hash", images: Stack) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingData:
-    images: Stack
-    """uint8, [count, channels, height, width]."""
-    labels: np.ndarray
+class TrainingData(Reviewable):
     ids: np.ndarray
     """Positions in the source, or paths."""
     class_names: list[str]
@@ -66,15 +112,11 @@ class TrainingData:
     true_labels: np.ndarray | None = None
     """For scoring only."""
     held_out: HeldOut | None = None
-    folder: Path | None = None
-    """What ids are relative to, if they are paths."""
     pixel_range: tuple[float, float] | None = None
     sizes: np.ndarray | None = None
     """The width and height of each image's file."""
-    group_names: np.ndarray | None = None
-    """Each image's patient, video or batch, or "" for none."""
-    decisions: dict[str, Decision] = field(default_factory=dict)
-    """By id. The labels heed them already, and dropped images are gone."""
+    votes: Votes | None = None
+    """Where several annotators are named. The labels are then the majority's."""
     left_out: dict[str, int] = field(default_factory=dict)
     """How many of the source's images are neither trained on nor held out, by reason."""
 
@@ -93,12 +135,9 @@ class TrainingData:
     def groups(self) -> np.ndarray | None:
         return None if self.group_names is None else numbered_groups(self.group_names)
 
-    @cached_property
-    def trusted(self) -> np.ndarray:
-        """Whether a person has vouched for each label."""
-        if not self.decisions:
-            return np.zeros(len(self), bool)
-        return np.fromiter((str(image) in self.decisions for image in self.ids), bool) & self.labelled
+    @property
+    def names(self) -> Sequence[str]:
+        return [str(image) for image in self.ids.tolist()]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -125,7 +164,23 @@ class TrainingData:
             ids=self.ids[rows],
             true_labels=true_labels,
             group_names=None if self.group_names is None else self.group_names[rows],
+            sizes=None if self.sizes is None else self.sizes[rows],
+            votes=self.votes and self.votes.of(rows),
         )
+
+    def holding_out(self, held: np.ndarray) -> "TrainingData":
+        """With the images where `held` is true as its validation part."""
+        part = self.subset(held.nonzero()[0])
+        held_out = HeldOut(
+            images=part.images,
+            labels=part.labels,
+            name="validation",
+            ids=list(part.names),
+            folder=self.folder,
+            group_names=part.group_names,
+            decisions=self.decisions,
+        )
+        return replace(self.subset((~held).nonzero()[0]), held_out=held_out)
 
 
 def seeded_subset(count: int, limit: int | None, seed: int) -> np.ndarray:

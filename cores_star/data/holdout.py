@@ -30,11 +30,17 @@ def _whole_groups(labels: np.ndarray, groups: np.ndarray, share: float, random: 
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     left = np.bincount(labels)
     wanted, held = share * left, np.zeros(len(labels), bool)
-    for number in random.permutation(len(members)):
-        classes, counts = np.unique(labels[members[number]], return_counts=True)
-        nearer = np.abs(wanted[classes] - counts).sum() < np.abs(wanted[classes]).sum()
-        if (nearer or not held.any()) and (counts < left[classes]).all():
-            held[members[number]] = True
+    too_large = []
+    for group in (members[number] for number in random.permutation(len(members))):
+        classes, counts = np.unique(labels[group], return_counts=True)
+        if (counts >= left[classes]).any():
+            continue
+        if np.abs(wanted[classes] - counts).sum() < np.abs(wanted[classes]).sum():
+            held[group] = True
             wanted[classes] -= counts
             left[classes] -= counts
+        else:
+            too_large.append(group)
+    if too_large and not held.any():
+        held[min(too_large, key=len)] = True
     return held

@@ -16,6 +16,7 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_LISTED, Decision
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
+from cores_star.data.votes import Ballot
 
 Value = TypeVar("Value")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
@@ -38,11 +39,20 @@ class Listing:
     decisions: dict[str, Decision] = field(default_factory=dict)
     groups: dict[str, str] | None = None
     """By id, if the layout has the column that --data.group_column names."""
+    ballots: dict[str, Ballot] = field(default_factory=dict)
+    """By id, if the layout names annotators. The labels are then the majority's."""
+    holdout: frozenset[str] = frozenset()
+    """The images that the run before held out, if the table comes from its report."""
     cells: dict[str, dict[str, str]] = field(default_factory=dict)
     """Other columns that were asked for, by id."""
 
     def where(self, chosen: Sequence[bool]) -> "Listing":
         return replace(self, ids=list(compress(self.ids, chosen)), labels=list(compress(self.labels, chosen)))
+
+    def part(self, chosen: Sequence[bool]) -> "Listing":
+        """Some images, without the decisions about the others."""
+        ids = set(compress(self.ids, chosen))
+        return replace(self.where(chosen), decisions={i: made for i, made in self.decisions.items() if i in ids})
 
     def renamed(self, names: Mapping[str, str]) -> "Listing":
         def by_new_id(values: dict[str, Value]) -> dict[str, Value]:
@@ -53,6 +63,8 @@ class Listing:
             ids=[names.get(image, image) for image in self.ids],
             decisions=by_new_id(self.decisions),
             groups=None if self.groups is None else by_new_id(self.groups),
+            ballots=by_new_id(self.ballots),
+            holdout=frozenset(names.get(image, image) for image in self.holdout),
             cells={name: by_new_id(values) for name, values in self.cells.items()},
         )
 

@@ -11,7 +11,7 @@ from cores_star.common.files import cache_folder
 from cores_star.data.dataset import TrainingData, check_limits, seeded_subset
 from cores_star.data.decisions import reviewed_by_position
 from cores_star.data.noise import corrupt
-from cores_star.data.own_images import load_own_images
+from cores_star.data.own_images import Settle, load_own_images
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.sources.cifar import load_cifar
 from cores_star.data.sources.digits import load_digits
@@ -25,11 +25,13 @@ DATA_SETS: dict[str, Callable[[str | None], TrainingData]] = {
 }
 
 
-def load_data(config: Config, given: TrainingData | None = None) -> TrainingData:
+def load_data(config: Config, given: TrainingData | None = None, settle: Settle | None = None) -> TrainingData:
     settings = config.data
     if settings.name == "images":
         # Label file and subset apply to the listing, so that only the chosen images are decoded.
-        own = load_own_images(settings, config.data_seed, config.threads, noisy=config.noise.kind != "none")
+        own = load_own_images(
+            settings, config.data_seed, config.threads, noisy=config.noise.kind != "none", settle=settle
+        )
         data = _with_noise(own, config)
     else:
         data = given if given is not None else look_up(DATA_SETS, settings.name, "data.name")(settings.root)

@@ -1,6 +1,7 @@
 """Users' own images, decoded."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from cores_star.data.listing import Listing, locate
 from cores_star.data.reading.decoding import range_of_files
 from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, parse_range
 from cores_star.data.reading.image_cache import decode_cached
+from cores_star.data.votes import numbered_votes
 from cores_star.settings.config import DataConfig
 from cores_star.store.stacks import Stack
 
@@ -27,8 +29,12 @@ class _Readable:
     problems: list[str]
 
 
+Settle = Callable[[TrainingData, np.ndarray], np.ndarray]
+"""From all images, and which of them were drawn for a holdout, to which are held out."""
+
+
 def load_own_images(
-    settings: DataConfig, seed: int, threads: int | None = None, *, noisy: bool = False
+    settings: DataConfig, seed: int, threads: int | None = None, *, noisy: bool = False, settle: Settle | None = None
 ) -> TrainingData:
     """`noisy` says that synthetic noise is to follow."""
     listing = list_training(settings)[1]
@@ -39,44 +45,52 @@ def load_own_images(
     if choice.left_out:
         say(f"Left out: {describe_left_out(choice.left_out)}.")
 
-    pixel_range = _pixel_range(choice.training, settings, threads)
-    held = choice.held_out and _load(
-        choice.held_out, settings, pixel_range or _pixel_range(choice.held_out, settings, threads), threads
-    )
-    training = _load(choice.training, settings, pixel_range, threads)
+    part, test, drawn = choice.training, choice.held_out, None
+    pixel_range = _pixel_range(part, settings, threads)
+    if test and settings.held_share:
+        part, drawn = replace(part, rows=np.union1d(part.rows, test.rows)), set(test.ids)
+        test = None
+    tested = test and _load(test, settings, pixel_range or _pixel_range(test, settings, threads), threads)
+    training = _load(part, settings, pixel_range, threads)
     if not training.ids and all(problem.endswith(": missing") for problem in training.problems):
         raise CoresStarError(
             f"None of the images, such as {listing.ids[0]}, is in {listing.folder.absolute()}. "
             "Name their folder with --data.images."
         )
-    problems = [*(held.problems if held else ()), *training.problems]
+    problems = [*(tested.problems if tested else ()), *training.problems]
     report_problems(problems, settings.skip_unreadable, "--data.skip_unreadable")
-    held_out = None
-    if held and choice.held_out:
-        if not held.ids:
-            name = choice.held_out_name
-            raise CoresStarError(f"No labelled image is left for the {name} set. Check --data.{name}.")
-        held_out = HeldOut(
-            images=held.images,
-            labels=held.labels,
-            name=choice.held_out_name,
-            ids=held.ids,
-            folder=choice.held_out.listing.folder,
-            group_names=choice.held_out.listing.group_names(held.ids),
-        )
-    return TrainingData(
+    data = TrainingData(
         images=training.images,
         labels=training.labels,
         ids=np.array(training.ids, dtype=str),
         class_names=choice.class_names,
-        source_size=len(choice.training.labels),
-        held_out=held_out,
+        source_size=len(part.labels),
+        held_out=_test_set(test.listing, tested) if test and tested else None,
         folder=listing.folder,
         pixel_range=pixel_range,
         sizes=training.sizes,
         group_names=listing.group_names(training.ids),
         decisions=listing.decisions,
+        votes=numbered_votes(listing.ballots, training.ids, choice.class_names),
         left_out=choice.left_out | ({"missing or unreadable": len(problems)} if problems else {}),
+    )
+    if drawn is not None:
+        held = np.array([image in drawn for image in training.ids], bool)
+        data = data.holding_out(settle(data, held) if settle and held.any() and not listing.holdout else held)
+    if data.held_out and not data.held_out.ids:
+        name = data.held_out.name
+        raise CoresStarError(f"No labelled image is left for the {name} set. Check --data.{name}.")
+    return data
+
+
+def _test_set(listing: Listing, read: _Readable) -> HeldOut:
+    return HeldOut(
+        images=read.images,
+        labels=read.labels,
+        ids=read.ids,
+        folder=listing.folder,
+        group_names=listing.group_names(read.ids),
+        decisions=listing.decisions,
     )
 
 

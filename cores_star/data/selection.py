@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.listing import Listing, tidy_label
 from cores_star.data.reading.formats import has_image_suffix
 from cores_star.data.reading.spreadsheets import read_text
+from cores_star.data.votes import majority
 from cores_star.settings.config import DataConfig
 
 _MASK_ENDING = re.compile(r"[-_. ](mask|label|seg|segmentation|gt)$")
@@ -28,9 +30,17 @@ def select(listing: Listing, settings: DataConfig) -> Listing:
 
 
 def _relabelled(listing: Listing, rename: Callable[[str], str]) -> Listing:
-    names = {label: rename(label) for label in set(listing.labels)}
+    rename = cache(rename)
+    ballots = {
+        image: {annotator: rename(label) for annotator, label in ballot.items() if rename(label)}
+        for image, ballot in listing.ballots.items()
+    }
+    labels = [
+        majority(ballots[image]) if image in ballots else rename(label)
+        for image, label in zip(listing.ids, listing.labels, strict=True)
+    ]
     held_out = listing.held_out and _relabelled(listing.held_out, rename)
-    return replace(listing, labels=[names[label] for label in listing.labels], held_out=held_out)
+    return replace(listing, labels=labels, ballots=ballots, held_out=held_out)
 
 
 def with_class_names(listing: Listing, path: Path) -> Listing:

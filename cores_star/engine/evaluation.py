@@ -34,17 +34,15 @@ def per_image(work: Work, views: Views, runtime: Runtime, index: Tensor | None =
     return torch.cat(list(_parts(work, views, runtime, torch.arange(len(views)) if index is None else index)))
 
 
-def features_of(network: nn.Module, views: Views, classes: int, runtime: Runtime) -> Stack:
+def last_features(network: nn.Module, inputs: Tensor, classes: int) -> Tensor:
     """What the last linear layer is given; for a network that does not end in one, its logits."""
     given: list[Tensor] = []
     heads = [layer for layer in network.modules() if isinstance(layer, nn.Linear) and layer.out_features == classes]
-
-    def features(inputs: Tensor, rows: Tensor) -> Tensor:
-        logits = network(inputs)
-        found = given[-1] if given and given[-1].shape[:-1] == logits.shape[:1] else logits
-        given.clear()
-        return found.float()
-
     with heads[-1].register_forward_pre_hook(lambda _, inputs: given.extend(inputs)) if heads else nullcontext():
-        parts = _parts(features, views, runtime, torch.arange(len(views)))
-        return stacked((part.numpy() for part in parts), len(views), "features")
+        logits = network(inputs)
+    return (given[-1] if given and given[-1].shape[:-1] == logits.shape[:1] else logits).float()
+
+
+def features_of(network: nn.Module, views: Views, classes: int, runtime: Runtime) -> Stack:
+    parts = _parts(lambda batch, _: last_features(network, batch, classes), views, runtime, torch.arange(len(views)))
+    return stacked((part.numpy() for part in parts), len(views), "features")

@@ -22,10 +22,13 @@ from cores_star.store.tensor_files import digest
 
 
 class FeatureCache:
+    """Of the classifier's encoder as it is now."""
+
     def __init__(self, classifier: Classifier, augment: AugmentPlan, runtime: Runtime) -> None:
         self.augment = augment
         self.encoder, self.spec, self.runtime = classifier.encoder, classifier.spec, runtime
         order = [*(self.spec.channels or ()), *["mean"] * (self.spec.backbone or {}).get("mean_pooled", False)]
+        order += [self.spec.pooling] * (self.spec.pooling != "output")
         settings = repr((self.spec.input_size, self.spec.mean, self.spec.std, self.spec.image_shape, *order))
         self.home = cache_folder("features-v2") / digest(self.encoder.state_dict(), settings)[:24]
 

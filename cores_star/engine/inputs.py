@@ -9,11 +9,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from cores_star.engine.evaluation import features_of, per_image
-from cores_star.engine.features import FeatureCache
 from cores_star.engine.optimisers import ParameterGroup
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, PixelViews, Views
 from cores_star.models.classifier import Classifier, Head
+from cores_star.models.pooling import blocks_of
 from cores_star.settings.plan import Plan
 from cores_star.store.stacks import Stack
 
@@ -48,7 +48,12 @@ class Inputs:
 
     @property
     def is_linear(self) -> bool:
-        """Whether the model is a linear function of `features()`."""
+        """Whether the model is a linear function of `head_features()`."""
+        return False
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether a linear head's penalty is chosen by cross-validation."""
         return False
 
     def for_scoring(self, images: Stack) -> Self:
@@ -62,15 +67,29 @@ class Inputs:
         """Of every unchanged image."""
         return features_of(self.network, self.views, len(self.classifier.class_names), self.runtime)
 
-    def predictions(self, index: Tensor | None = None) -> np.ndarray:
-        """The exported model's."""
-        model = self.classifier.classify if self.is_linear else self.classifier
-        return per_image(lambda batch, _: model(batch).argmax(1), self.views, self.runtime, index).numpy()
+    def output_features(self) -> Stack:
+        """As the network gives them, for comparing images with one another."""
+        return self.features()
 
-    def parameter_groups(self, network: nn.Module) -> list[ParameterGroup]:
-        heads = [part for layer in network.modules() if isinstance(layer, Head) for part in layer.parameters()]
-        body = [part for part in network.parameters() if part.requires_grad and part not in set(heads)]
-        groups = [ParameterGroup(body), ParameterGroup(heads, _HEAD_RATE_FACTOR if body else 1.0)]
+    def head_features(self) -> Stack:
+        """What a linear head is given."""
+        return self.features()
+
+    def of_logits(self, work: Callable[[Tensor], Tensor], index: Tensor | None = None) -> Tensor:
+        """A few numbers for each image, from the exported model's logits."""
+        model = self.classifier.classify if self.is_linear else self.classifier
+        return per_image(lambda batch, _: work(model(batch)), self.views, self.runtime, index)
+
+    def predictions(self, index: Tensor | None = None) -> np.ndarray:
+        return self.of_logits(lambda logits: logits.argmax(1), index).numpy()
+
+    def parameter_groups(self, network: nn.Module, penalty: float = 0.0) -> list[ParameterGroup]:
+        """`penalty` is for the weights of a head on a backbone."""
+        heads = [layer for layer in network.modules() if isinstance(layer, Head)]
+        weights, biases = ([getattr(head, name) for head in heads] for name in ("weight", "bias"))
+        body = [part for part in network.parameters() if part.requires_grad and part not in {*weights, *biases}]
+        factor = _HEAD_RATE_FACTOR if body else 1.0
+        groups = [ParameterGroup(body), ParameterGroup(weights, factor, penalty), ParameterGroup(biases, factor)]
         return [group for group in groups if group.parameters]
 
 
@@ -81,12 +100,19 @@ class FrozenInputs(Inputs):
     in_sample: ClassVar[bool] = False
 
     embed: Callable[[Stack, str], FeatureViews]
-    """From images and the arithmetic's name."""
+    """From images and the arithmetic's name, to the features before the projection."""
     precision: str
+    _pooled: FeatureViews = field(init=False)
     _embedded: FeatureViews = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "_embedded", self.embed(self.images, self.precision))
+        pooled = self.embed(self.images, self.precision)
+        object.__setattr__(self, "_pooled", pooled)
+        object.__setattr__(self, "_embedded", pooled.mapped(self.classifier.projection) if self.is_tuned else pooled)
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.classifier.spec.projected_features > 0
 
     @property
     def network(self) -> nn.Module:
@@ -105,18 +131,18 @@ class FrozenInputs(Inputs):
         return replace(self, images=images, precision="fp32")
 
     def begin_stage_two(self) -> None:
-        self.classifier.encoder.requires_grad_(self.plan.model.fine_tune)
+        backbone, count = self.classifier.backbone, self.plan.model.thawed_blocks
+        for part in (blocks_of(backbone)[-count:] if count else []) or [backbone]:
+            part.requires_grad_(self.plan.model.fine_tune)
 
     def features(self) -> Stack:
         """The pretrained backbone's, also once it is thawed: those have never seen a label."""
+        return self.output_features() if self.classifier.spec.pooling == "output" else self.head_features()
+
+    def output_features(self) -> Stack:
+        if self._pooled.stored.shape[1] == (width := self.classifier.spec.output_features):
+            return self._pooled.features
+        return self._pooled.mapped(lambda pooled: pooled[..., :width]).features
+
+    def head_features(self) -> Stack:
         return self._embedded.features
-
-
-def build_inputs(
-    classifier: Classifier, images: Stack, plan: Plan, runtime: Runtime, fresh_weights: Callable[[], dict[str, Tensor]]
-) -> Inputs:
-    inputs = Inputs(classifier=classifier, images=images, plan=plan, runtime=runtime, fresh_weights=fresh_weights)
-    if not plan.model.frozen:
-        return inputs
-    embed = FeatureCache(classifier, plan.augment, runtime).views
-    return FrozenInputs(**vars(inputs), embed=embed, precision=plan.model.embedding)

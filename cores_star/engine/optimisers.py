@@ -54,9 +54,23 @@ class ParameterGroup:
     parameters: list[nn.Parameter]
     rate_factor: float = 1.0
     """Heeded by AdamW, the optimiser for fine-tuning."""
+    penalty: float = 0.0
+    """Half of it, times the parameters' squared length, counts as part of the loss."""
 
 
 def build_optimiser(trained: list[ParameterGroup], config: OptimiserPlan) -> torch.optim.Optimizer:
+    def penalise(*_: object) -> None:
+        for group in trained:
+            for parameter in group.parameters if group.penalty else ():
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach(), alpha=group.penalty)
+
+    optimiser = _optimiser(trained, config)
+    optimiser.register_step_pre_hook(penalise)
+    return optimiser
+
+
+def _optimiser(trained: list[ParameterGroup], config: OptimiserPlan) -> torch.optim.Optimizer:
     rate, decay = config.learning_rate, config.weight_decay
     if config.kind == "adamw":
         groups: list[dict[str, Any]] = [

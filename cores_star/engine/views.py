@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from augment import Strong, Weak
 from augment.transfer import to_device
 from cores_star.engine.objective import Rows
 from cores_star.settings.config import AugmentConfig
-from cores_star.store.stacks import MOST_IN_MEMORY, DiskStack, Stack
+from cores_star.store.stacks import MOST_IN_MEMORY, DiskStack, Stack, chunks, stacked
 
 _MOST_LOADED = 2**31  # on its way to a GPU
 _BYTES_A_THREAD = 2**21
@@ -108,23 +108,42 @@ class FeatureViews:
     def __init__(
         self, features: Stack, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]] | None
     ) -> None:
-        self.device = device
-        self.features = features[:] if features.nbytes <= MOST_IN_MEMORY else features
-        self._features = _resident(self.features, device)
+        self.device, self.stored, self._embed_strong = device, features, embed_strong
 
-        @cache
-        def shifts() -> tuple[Tensor, Tensor] | None:
-            if embed_strong is None:
-                return None
-            values, owners = embed_strong()
-            own = torch.full((len(features),), -1)
-            own[owners] = torch.arange(len(owners))
-            return values.to(device), own
+    def mapped(self, affine: Callable[[Tensor], Tensor]) -> "FeatureViews":
+        """The views that a function of the features gives."""
 
-        self._shifts = shifts
+        @torch.no_grad()
+        def work(values: Tensor) -> Tensor:
+            return affine(values.to(self.device)).cpu().contiguous()
+
+        def embed_strong() -> tuple[Tensor, list[int]]:
+            assert self._embed_strong is not None
+            shifts, owners = self._embed_strong()
+            return work(shifts) - work(torch.zeros(shifts.shape[-1])), owners
+
+        parts = (work(torch.tensor(self.stored[rows])).numpy() for rows in chunks(self.stored))
+        return FeatureViews(stacked(parts, len(self), "features"), self.device, self._embed_strong and embed_strong)
+
+    @cached_property
+    def features(self) -> Stack:
+        return self.stored[:] if self.stored.nbytes <= MOST_IN_MEMORY else self.stored
+
+    @cached_property
+    def _features(self) -> Tensor | DiskStack:
+        return _resident(self.features, self.device)
+
+    @cached_property
+    def _shifts(self) -> tuple[Tensor, Tensor] | None:
+        if self._embed_strong is None:
+            return None
+        values, owners = self._embed_strong()
+        own = torch.full((len(self),), -1)
+        own[owners] = torch.arange(len(owners))
+        return values.to(self.device), own
 
     def __len__(self) -> int:
-        return len(self.features)
+        return len(self.stored)
 
     def plain(self, index: Tensor) -> Tensor:
         return _gather(self._features, index, self.device)
@@ -133,7 +152,7 @@ class FeatureViews:
         return self.plain(rows.index)
 
     def strong(self, rows: Rows) -> Tensor:
-        if (found := self._shifts()) is None:
+        if (found := self._shifts) is None:
             return self.plain(rows.index)
         shifts, own_shift = found
         owners, views = shifts.shape[:2]

@@ -1,10 +1,11 @@
 """What a method is given, and what a rule supplies to it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,10 +19,15 @@ from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Batch, EpochType, Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
+from cores_star.methods.head_search import HeadChoice, choose_head
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings
 from cores_star.settings.plan import Plan
 from cores_star.store.run_folder import RunFolder
+from cores_star.store.stacks import Stack
+from cores_star.store.tensor_files import digest
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +42,8 @@ class Rule:
     score_meaning: str
     extra_epochs: Callable[[Plan], int] = lambda plan: 0
     """What its work between epochs costs."""
+    examine: Callable[["Session"], Any] | None = None
+    """For a rule that is fitted to the labels: its `Examination` of them, with the network as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +58,7 @@ class Session:
     folder: RunFolder
     observe: Callable[[Objective, int, Verdict | None], dict[str, Any]] = lambda objective, epoch, verdict: {}
     """Figures for the log, after each epoch."""
+    memory: dict[str, tuple[object, Any]] = field(default_factory=dict, init=False)
 
     @property
     def plan(self) -> Plan:
@@ -82,15 +91,43 @@ class Session:
         after_epoch: Callable[[int], Verdict | None] = lambda epoch: None,
         *,
         network: nn.Module | None = None,
+        verdict: Verdict | None = None,
     ) -> None:
-        """Train the network, or another that holds it. A verdict that `after_epoch` returns is logged."""
+        """Train the network, or another that holds it. A verdict that `after_epoch` returns is logged.
+
+        `verdict` is the one that training starts from. Without one, a head is tuned for the given labels.
+        """
 
         def figures(epoch: int) -> dict[str, Any]:
             return self.observe(objective, epoch, after_epoch(epoch))
 
-        network = self.network if network is None else network
-        self.inputs.classifier.logit_shift.copy_(objective.logit_shift())
-        self.trainer.fit(network, self.inputs.parameter_groups(network), objective, figures)
+        network, shift, penalty = self.network if network is None else network, objective.logit_shift(), 0.0
+        if self.inputs.is_tuned:
+            head = self.head_for(verdict or Verdict.from_scores(self.data.labels, np.zeros(len(self.data)), 0))
+            shift, penalty = head.shift if verdict else shift, head.penalty
+            if verdict:
+                head.start(self.inputs.classifier.head)
+        self.inputs.classifier.logit_shift.copy_(shift)
+        self.trainer.fit(network, self.inputs.parameter_groups(network, penalty), objective, figures)
+
+    def remembered(self, name: str, key: object, work: Callable[[], Result]) -> Result:
+        """The last result of that name, if it had this key."""
+        if name not in self.memory or self.memory[name][0] != key:
+            self.memory[name] = key, work()
+        return self.memory[name][1]
+
+    def features(self) -> Stack:
+        return self.remembered("features", self.features_key(), self.inputs.features)
+
+    def features_key(self) -> str:
+        """It changes when they do."""
+        return digest(self.network.state_dict()) if self.inputs.in_sample else ""
+
+    def head_for(self, verdict: Verdict) -> HeadChoice:
+        def choose() -> HeadChoice:
+            return choose_head(self.inputs.head_features(), verdict, self.classes, all_folds=self.plan.require.asked)
+
+        return self.remembered("head", verdict.scores.tobytes(), lambda: self.runtime.on_main(choose))
 
     def judge(self) -> Verdict:
         return self.rule.judge(self)

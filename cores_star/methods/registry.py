@@ -28,6 +28,7 @@ _BOTH_STAGES = (
     *_STAGE_ONE,
     *(f"consistency.{name}" for name in ("epochs", "batch_size", "warm_start", "strong_clean", "reviews", "optimiser")),
     "model.fine_tune",
+    "model.thawed_blocks",
 )
 _HOME = "cores_star.methods"
 

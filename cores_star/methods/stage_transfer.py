@@ -43,6 +43,11 @@ def starting_weights(session: Session) -> dict[str, Tensor]:
     return _load_weights(session.folder.split) if warm else session.inputs.fresh_weights()
 
 
+def earlier_splits(config: Config, out: Path | None) -> list[Path]:
+    """Where the split may lie that a run goes on from: its own folder's comes first."""
+    return [*([RunFolder(out).split] if out else []), *([split_file(config.split)] if config.split else [])]
+
+
 def prepare_split(
     config: Config, data: TrainingData, network: nn.Module, out: Path | None
 ) -> Callable[[RunFolder], None]:

@@ -13,6 +13,7 @@ from cores_star.data.dataset import TrainingData
 from cores_star.models.backbones import check_rebuilds, load_backbone
 from cores_star.models.classifier import Classifier, ModelSpec, Preprocess
 from cores_star.models.fastnet import Whitening
+from cores_star.models.pooling import DEPTHS, pooled_widths
 from cores_star.settings.config import Config
 
 _SAMPLE_BYTES = 2**23
@@ -46,6 +47,7 @@ def build_classifier(
         backbone = load_backbone(config.model.name, size)
         probe = Preprocess(backbone.mean, backbone.std, size, backbone.channels)(sample[:2])
         features = _output_size(backbone.module, probe, config.model.name, "Try another --model.input_size.")
+        pooling = _pooling(config, backbone.module, probe)
         check_rebuilds(backbone, probe, config.model.name)
         spec = dataclasses.replace(
             spec,
@@ -54,7 +56,9 @@ def build_classifier(
             channels=backbone.channels,
             backbone=backbone.description,
             input_size=size,
-            features=features,
+            features=pooled_widths(backbone.module, pooling, probe)[pooling],
+            pooling=pooling,
+            output_features=features,
             frozen=config.model.frozen,
         )
         return Classifier(spec, backbone.module)
@@ -63,6 +67,21 @@ def build_classifier(
         if isinstance(module, Whitening):
             module.fit(Preprocess(spec.mean, spec.std, None)(sample))
     return classifier
+
+
+def _pooling(config: Config, body: nn.Module, probe: Tensor) -> str:
+    """All that may be wanted, so that one pass of the backbone serves every choice."""
+    asked = config.model.features if config.model.frozen else None
+    wanted = "layers" if asked == "auto" else asked if asked in DEPTHS else "output"
+    try:
+        pooled_widths(body, wanted, probe)
+    except (IndexError, KeyError, RuntimeError, TypeError) as error:
+        if asked != "auto":
+            raise CoresStarError(
+                f"{config.model.name} has no blocks whose patches can be pooled. Use --model.features output."
+            ) from error
+        return "output"
+    return wanted
 
 
 @torch.no_grad()

@@ -12,6 +12,9 @@ from torch import Tensor, nn
 
 from cores_star.common.errors import CoresStarError, reading
 from cores_star.models.backbones import rebuild_backbone
+from cores_star.models.operating_point import OperatingPoint
+from cores_star.models.pooling import Pooled
+from cores_star.models.projection import Projection
 from cores_star.settings.choices import CUSTOM_MODEL, NETWORKS
 from cores_star.store.tensor_files import read_tensors, write_tensors
 
@@ -29,6 +32,13 @@ class ModelSpec:
     backbone: dict[str, Any] | None = None
     input_size: int | None = None
     features: int = 0
+    """How many the head is given."""
+    pooling: str = "output"
+    """Which of the backbone's features are used: a name in `pooling.DEPTHS`."""
+    projected_features: int = 0
+    """How many go into the projection before the head. 0 if there is none."""
+    output_features: int = 0
+    """How many of those are the backbone's own output."""
     frozen: bool = False
     fit: str = "stretch"
     pixel_range: tuple[float, float] | None = None
@@ -37,6 +47,9 @@ class ModelSpec:
     """The order in which the backbone takes red, green and blue, if not that one."""
     temperature: float = 1.0
     """The logits are divided by it, so that confidence matches accuracy."""
+    least_likeness: float | None = None
+    """An image whose output features have a lower cosine to every class's mean is like none of them."""
+    operating_point: OperatingPoint | None = None
 
     @property
     def seen_size(self) -> list[int]:
@@ -71,6 +84,7 @@ class Classifier(nn.Module):
     """Maps images, uint8 or float in [0, 1] and of `image_shape`, to one logit per entry of `class_names`."""
 
     logit_shift: Tensor
+    class_means: Tensor
 
     def __init__(self, spec: ModelSpec, body: nn.Module | None = None) -> None:
         """`body` is the hub backbone or the user's own network, if the spec names one."""
@@ -81,7 +95,12 @@ class Classifier(nn.Module):
         preprocess = Preprocess(spec.mean, spec.std, spec.input_size, spec.channels)
         # Only `network` is trained.
         self.encoder = nn.Sequential()
+        self.projection = (
+            Projection(spec.projected_features, spec.features) if spec.projected_features else nn.Identity()
+        )
         self.network: nn.Module
+        if spec.least_likeness is not None:
+            self.register_buffer("class_means", torch.zeros(classes, spec.output_features))
         if body is None:
             self.network = nn.Sequential(OrderedDict(preprocess=preprocess, body=_built_in(spec)))
             self.network.to(memory_format=torch.channels_last)
@@ -89,6 +108,7 @@ class Classifier(nn.Module):
             self.network = body
         else:
             head = linear_head(spec.features, classes)
+            body = body if spec.pooling == "output" else Pooled(body, spec.pooling)
             stem: OrderedDict[str, nn.Module] = OrderedDict(preprocess=preprocess, body=body)
             if spec.frozen:
                 self.encoder, self.network = nn.Sequential(stem).requires_grad_(False).eval(), nn.Sequential(head)
@@ -103,12 +123,51 @@ class Classifier(nn.Module):
     def image_shape(self) -> list[int]:
         return self.spec.image_shape
 
+    @property
+    def backbone(self) -> nn.Module:
+        """A frozen one."""
+        body = self.encoder[1]
+        return body.body if isinstance(body, Pooled) else body
+
+    @property
+    def head(self) -> nn.Linear:
+        """The one on a backbone."""
+        return next(layer for layer in self.network.modules() if isinstance(layer, Head))
+
+    def projecting(self, pooling: str, projection: Projection) -> "Classifier":
+        """An untrained classifier on the same frozen backbone."""
+        width, components = projection.basis.shape
+        spec = dataclasses.replace(self.spec, pooling=pooling, projected_features=width, features=components)
+        classifier = Classifier(spec, self.backbone)
+        classifier.projection.load_state_dict(projection.state_dict())
+        return classifier.to(self.logit_shift.device)
+
+    def know(self, class_means: Tensor, least_likeness: float) -> None:
+        self.spec = dataclasses.replace(self.spec, least_likeness=least_likeness)
+        self.register_buffer("class_means", class_means.to(self.logit_shift.device))
+
     def with_backbone(self) -> nn.Module:
         """The encoder and its head as one network to train. They stay this classifier's."""
-        return nn.Sequential(OrderedDict([*self.encoder.named_children(), *self.network.named_children()]))
+        parts = [*self.encoder.named_children(), ("projection", self.projection), *self.network.named_children()]
+        return nn.Sequential(OrderedDict(parts))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.classify(self.encoder(images if images.is_floating_point() else images / 255))
+        return self.classify(self.projection(self.encode(images)))
+
+    def encode(self, images: Tensor) -> Tensor:
+        """A frozen backbone's features. Without one, the pixels."""
+        return self.encoder(images if images.is_floating_point() else images / 255)
+
+    def sieve_features(self, encoded: Tensor) -> Tensor:
+        """What a frozen backbone's labels are judged by. Its output alone serves better as it comes."""
+        return encoded if self.spec.pooling == "output" else self.projection(encoded)
+
+    def unfamiliar(self, encoded: Tensor) -> Tensor | None:
+        """Whether each image is like nothing that it was trained on, if it can tell."""
+        if self.spec.least_likeness is None:
+            return None
+        directions = F.normalize(encoded[:, : self.spec.output_features])
+        return (directions @ self.class_means.T).amax(1) < self.spec.least_likeness
 
     def classify(self, encoded: Tensor) -> Tensor:
         logits = self.network(encoded).float()
@@ -145,7 +204,8 @@ def load_model(path: str | Path, network: nn.Module | None = None) -> Classifier
     remedy = "Pass the folder of a finished run, or its model.safetensors."
     tensors, header, _ = read_tensors(path, "model", remedy)
     with reading(path, "model file", remedy), torch.random.fork_rng([]):  # building draws weights, only to drop them
-        spec = ModelSpec(**header)
+        point = header.pop("operating_point", None)
+        spec = ModelSpec(**header, operating_point=OperatingPoint(**point) if point else None)
         if spec.architecture != CUSTOM_MODEL:
             network = rebuild_backbone(spec.backbone) if spec.backbone else None
         elif network is None:

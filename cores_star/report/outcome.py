@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from cores_star.common.annotator import Annotator
 from cores_star.common.doubts import verdict_doubts
+from cores_star.common.rates import Rate
+from cores_star.common.spot_check import draw
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
+from cores_star.models.operating_point import OperatingPoint
+from cores_star.models.pooling import DESCRIPTIONS
+from cores_star.report.decision_rates import decision_rates
 from cores_star.report.finding import Finding
+from cores_star.report.held_out import HeldOutScore
 from cores_star.settings.config import Config
 
 _LEAST_GAIN = 0.05  # of the way from guessing to perfect
@@ -31,6 +38,34 @@ class Outcome:
     findings: dict[str, Finding] = field(default_factory=dict)
     typicality: np.ndarray | None = None
     """How like its class each kept image is."""
+    held_out: HeldOutScore | None = None
+    head: dict[str, Any] = field(default_factory=dict)
+    """What cross-validation chose for a frozen backbone."""
+    annotators: list[Annotator] = field(default_factory=list)
+    label_next: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    operating_point: OperatingPoint | None = None
+    left_to_a_person: float | None = None
+    """By it, out of fold."""
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def spot_check(self) -> np.ndarray:
+        return draw(self.verdict, self.data.trusted, self.config.seed)
+
+    @cached_property
+    def decision_rates(self) -> dict[str, Rate]:
+        """On the held-out images."""
+        point, held = self.operating_point, self.held_out
+        if not point or not held or held.decided is None:
+            return {}
+        return decision_rates(point, held.decided, held.verdict.labels, self.data.class_names, held.rate)
+
+    @property
+    def head_in_words(self) -> str:
+        head = self.head
+        rare = "rare classes as they come" if not head["balance"] else f"rare classes lifted by {head['balance']:.0%}"
+        tuned = "; fine-tuned" * head["fine_tuned"]
+        return f"{DESCRIPTIONS[head['features']]}; penalty {head['penalty']:.2g}; {rare}{tuned}"
 
     @property
     def may_have_learnt_the_noise(self) -> bool:
@@ -51,7 +86,7 @@ class Outcome:
 
     @property
     def cautions(self) -> list[str]:
-        found = []
+        found = list(self.warnings)
         if "quality" in self.findings and (blank := self.findings["quality"].metrics["blank"]) > len(self.data) / 2:
             found.append(
                 f"{blank:,} of {len(self.data):,} images are blank as they were read. Look at them in the report; "

@@ -5,12 +5,14 @@ from typing import Any
 
 from cores_star.common.files import write_bytes
 from cores_star.report.outcome import Outcome
-from cores_star.report.sections import audit, changes, patterns, review, training
+from cores_star.report.sections import annotators, audit, changes, decisions, patterns, review, training
 from cores_star.report.templates import fill
 
 SECTIONS = {
     "changes": changes.render,
     "review": review.render,
+    "decisions": decisions.render,
+    "annotators": annotators.render,
     "audit": audit.render,
     "patterns": patterns.render,
     "training": training.render,

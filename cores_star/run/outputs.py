@@ -1,22 +1,23 @@
 """What a finished run leaves: model, label issues, report, metrics and the closing summary."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
-from cores_star.common.console import counted, duration, say, warn
-from cores_star.common.errors import listed
+from cores_star.common.console import say, warn
 from cores_star.common.files import write_bytes
+from cores_star.common.rates import Rate
 from cores_star.models.classifier import Classifier, save_model
+from cores_star.report.held_out import HeldOutScore
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
+from cores_star.run.label_studio import write_tasks
 from cores_star.run.scoring import class_counts, detection
-from cores_star.store.cells import write_csv
+from cores_star.run.summary import summary
+from cores_star.run.tables import write_tables
 from cores_star.store.run_folder import RunFolder
 
 METRICS_FORMAT_VERSION = 1
-_CLASSES_SHOWN = 12
 
 
 def write_outputs(
@@ -25,12 +26,11 @@ def write_outputs(
     metrics = _metrics(outcome) | {"world_size": world_size, "seconds": seconds}
     say("Writing the model, the tables and the report.")
     save_model(folder.model, classifier)
-    _write_label_issues(folder, outcome)
-    _write_image_issues(folder, outcome)
-    _write_held_out(folder, outcome)
+    write_tables(folder, outcome)
+    write_tasks(folder.tasks, outcome)
     write_report(folder.report, outcome, metrics)
     write_bytes(folder.metrics, json.dumps(metrics, indent=2).encode() + b"\n")
-    say(_summary(folder, outcome, metrics))
+    say(summary(folder, outcome, metrics))
     for caution in outcome.cautions:
         warn(caution)
     return metrics
@@ -47,6 +47,10 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     if data.held_out:
         metrics[f"{data.held_out.name}_accuracy"] = outcome.history[-1]["accuracy"]
         metrics[f"{data.held_out.name}_balanced_accuracy"] = outcome.history[-1].get("balanced_accuracy")
+    if outcome.held_out:
+        metrics["held_out"] = _held_out(outcome, outcome.held_out)
+    if outcome.head:
+        metrics["head"] = outcome.head
     if outcome.estimated_accuracy is not None:
         metrics["estimated_accuracy"] = outcome.estimated_accuracy
     metrics["flagged_share"] = float(verdict.flagged[verdict.labelled].mean())
@@ -66,75 +70,14 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
     return metrics | {"left_out": data.left_out, "audit": audit, "stages": stages, "classes": classes}
 
 
-def _write_label_issues(folder: RunFolder, outcome: Outcome) -> None:
-    data, verdict = outcome.data, outcome.verdict
-    flagged, suggested, alternatives = verdict.flagged, verdict.suggested, verdict.best_alternative
-    names = [*data.class_names, ""]  # the unlabelled -1 reads the last entry
-    home = data.folder.absolute().as_posix() if data.folder else ""
-    rows = (
-        (
-            data.ids[row],
-            names[data.labels[row]],
-            names[suggested[row]],
-            np.format_float_positional(verdict.scores[row], precision=7, fractional=False, trim="0"),
-            "true" if flagged[row] else "false",
-            names[alternatives[row]],
-            "confirmed" if data.trusted[row] else "",
-            home,
-        )
-        for row in verdict.ranking
-    )
-    header = ("id", "given_label", "suggested_label", "score", "flagged", "alternative_label", "review", "folder")
-    write_csv(folder.label_issues, header, rows)
+def _held_out(outcome: Outcome, score: HeldOutScore) -> dict[str, Any]:
+    def plain(rate: Rate | None) -> dict[str, float] | None:
+        return asdict(rate) if rate else None
 
-
-def _write_image_issues(folder: RunFolder, outcome: Outcome) -> None:
-    columns = {"id": outcome.data.ids, "label": np.array([*outcome.data.class_names, ""], object)[outcome.data.labels]}
-    columns |= {name: values for finding in outcome.findings.values() for name, values in finding.columns.items()}
-    cells = [
-        map(("false", "true").__getitem__, values.tolist()) if values.dtype == bool else values
-        for values in columns.values()
-    ]
-    write_csv(folder.image_issues, list(columns), zip(*cells, strict=True))
-
-
-def _write_held_out(folder: RunFolder, outcome: Outcome) -> None:
-    if (held := outcome.data.held_out) and held.folder:
-        home, names = held.folder.absolute().as_posix(), outcome.data.class_names
-        rows = ((image, names[label], home) for image, label in zip(held.ids, held.labels, strict=True))
-        write_csv(folder.held_out, ("id", "given_label", "folder"), rows)
-
-
-def _summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str:
-    lines = {
-        "Flagged as wrong": f"{counted(int(outcome.verdict.flagged.sum()), 'label')} ({metrics['flagged_share']:.1%})"
+    return {
+        "accuracy": plain(score.accuracy),
+        "reviewed_accuracy": plain(score.reviewed_accuracy),
+        "flagged": int(score.verdict.flagged.sum()),
+        "recall": {outcome.data.class_names[label]: plain(rate) for label, rate in score.recalls.items()},
+        "decisions": {title: plain(rate) for title, rate in outcome.decision_rates.items()},
     }
-    if outcome.may_have_learnt_the_noise:
-        lines["Flagged as wrong"] += "; a method without a sieve misses many, so use --method star to find them"
-    if "estimated_noise_rate" in metrics:
-        lines["Estimated wrong"] = f"{metrics['estimated_noise_rate']:.1%} of the labels"
-    if "noise_rate_range" in metrics:
-        lines["Estimated wrong"] += "; likely {:.1%} to {:.1%}".format(*metrics["noise_rate_range"])
-    if metrics["test_accuracy"] is not None:
-        lines["Test accuracy"] = f"{metrics['test_accuracy']:.2%}"
-    if "validation_accuracy" in metrics:
-        lines["Validation accuracy"] = f"{metrics['validation_accuracy']:.2%}, against labels that are noisy too"
-    if outcome.agreement is not None and outcome.estimated_accuracy is not None:
-        lines["Estimated accuracy"] = f"{outcome.estimated_accuracy:.1%} on new images like these, by cross-validation"
-    elif outcome.agreement is not None:
-        lines["Training accuracy"] = f"{outcome.agreement:.1%}, balanced; --data.holdout 0.1 measures it on new images"
-    if accuracies := outcome.class_accuracy:
-        lowest = [f"{name}: {accuracies[name]:.0%}" for name in sorted(accuracies, key=accuracies.__getitem__)[:3]]
-        lines["Balanced accuracy"] = f"{outcome.history[-1]['balanced_accuracy']:.2%}; lowest are {listed(lowest)}"
-    if metrics.get("noise_rate"):
-        lines["Wrong labels found"] = "precision {precision:.3f}, recall {recall:.3f}, F1 {f1:.3f}".format(
-            **metrics["detection"]
-        )
-    by_share = sorted(metrics["classes"].items(), key=lambda item: item[1]["kept"] / max(item[1]["images"], 1))
-    lines["Kept per class"] = listed([f"{name}: {n['kept']}/{n['images']}" for name, n in by_share], _CLASSES_SHOWN)
-    lines |= {finding.title: finding.summary for finding in outcome.findings.values()}
-    lines["Files"] = ", ".join(path.name for path in folder.outputs())
-    lines["Review the labels"] = str(folder.report)
-    lines["See the curves"] = f"tensorboard --logdir {folder.path}"
-    body = "\n".join(f"  {name:<25}{value}" for name, value in lines.items())
-    return f"\nFinished {folder.path} in {duration(metrics['seconds'])}\n{body}"

@@ -34,7 +34,7 @@ def run(
         started = time.perf_counter()
         if out is not None:
             runtime.on_main(lambda: RunFolder(out).check_free(resume))
-        data, plan = read_data(config, given, runtime)
+        data, plan = read_data(config, given, out, runtime)
         if out is not None and runtime.on_main(lambda: is_finished(RunFolder(out), plan, data)):
             say(f"{out} is already finished. Nothing to do.")
             return out, json.loads(RunFolder(out).metrics.read_bytes())

@@ -1,9 +1,9 @@
 """All that comes before training: the data, the run's folder, the model and the log."""
 
-import copy
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,6 @@ from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
 from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoints
-from cores_star.engine.inputs import build_inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import Runtime, choose_precision
 from cores_star.engine.trackers import Trackers, tracker_names
@@ -26,7 +25,9 @@ from cores_star.engine.views import augmentations
 from cores_star.methods.base import Session
 from cores_star.methods.registry import RULES
 from cores_star.methods.stage_transfer import prepare_split
-from cores_star.models.building import build_classifier
+from cores_star.run.holdout import copies_together
+from cores_star.run.model_inputs import ModelInputs
+from cores_star.run.requirements import check_requirements
 from cores_star.run.resolve import check_unchanged, make_plan
 from cores_star.run.scoring import Scorer
 from cores_star.settings.config import Config
@@ -39,14 +40,17 @@ _PREVIEW_IMAGES, _PREVIEW_SIDE = 8, 96
 _SECONDS_TO_APPEAR = 70  # NFS may take a minute to show another node's file
 
 
-def read_data(config: Config, given: TrainingData | None, runtime: Runtime) -> tuple[TrainingData, Plan]:
+def read_data(
+    config: Config, given: TrainingData | None, out: Path | None, runtime: Runtime
+) -> tuple[TrainingData, Plan]:
     say(
         f"Preset {config.preset}, method {config.method}, model {config.model.name}, on {runtime.device.type}: "
         f"{runtime.world_size} x {torch.get_num_threads()} threads, mixed precision {choose_precision(config)}"
     )
     tracker_names(config.log_with)  # an unknown one is refused before the data is read
-    data = load_data(config, given)
+    data = load_data(config, given, partial(copies_together, config, out, runtime))
     say(_describe(data))
+    check_requirements(config.require, data)
     for doubt in group_doubts(data.groups, data.labels, data.class_names):
         warn(doubt)
     return data, make_plan(config, int(data.labelled.sum()), data.classes)
@@ -81,9 +85,8 @@ def open_session(
     on_start: Callable[[Path], None],
 ) -> tuple[Session, Scorer]:
     """The folder stays locked, and the log open, until `stack` closes."""
-    initial = copy.deepcopy(network.state_dict()) if network is not None else None
-    classifier = build_classifier(plan, data, "sieve", network).to(runtime.device)
-    copy_split = prepare_split(plan, data, classifier.network, out)
+    model = ModelInputs(plan, data.without_answers(), network, out, runtime)
+    copy_split = prepare_split(plan, data, model.classifier.network, out)
     folder = RunFolder(out or runtime.on_main(lambda: new_run_path(plan.data.name)))
 
     def claim() -> None:
@@ -93,14 +96,11 @@ def open_session(
             write_config(folder.config, plan, *_fingerprints(data))
         copy_split(folder)
 
-    def fresh_weights() -> dict[str, Tensor]:
-        return initial or build_classifier(plan, data, "consistency").network.state_dict()
-
     runtime.on_main(claim)
     _check_shared(folder, runtime)
     on_start(folder.path)
     trainer = _open_trainer(plan, data, folder, resume, runtime, stack)
-    inputs = build_inputs(classifier, data.images, plan, runtime, fresh_weights)
+    inputs = model.open(folder)
     scorer = Scorer(data, inputs.for_scoring(data.held_out.images) if data.held_out else None, trainer)
     rule = RULES[plan.sieve.rule].load()
     known = data.without_answers()
@@ -120,6 +120,7 @@ def _open_trainer(
         say("No checkpoint to resume: starting afresh.")
     board = Board(folder.tensorboard if runtime.is_main else None, len(history))
     stack.push(lambda kind, error, trace: board.close(failed=kind is not None))
+    board.go_on_from(history)
     settings = settings_of(plan)
     runtime.on_main(lambda: board.also_log_to(Trackers(tracker_names(plan.log_with), folder.path, settings), history))
     if not history:
@@ -135,6 +136,8 @@ def _describe(data: TrainingData) -> str:
         text += f", {int((~labelled).sum()):,} of them unlabelled"
     if data.groups is not None:
         text += f"; {len(np.unique(data.groups)):,} groups"
+    if data.votes:
+        text += f"; {len(data.votes.rows):,} votes by {len(data.votes.names):,} annotators"
     if data.decisions:
         text += f"; {int(data.trusted.sum()):,} reviewed labels are trusted"
     if data.held_out:

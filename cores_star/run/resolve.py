@@ -27,6 +27,7 @@ _PATHS = (
 )
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
 _FREE_ON_RESUME = (*_PATHS, "threads", "compile", "checkpoint_seconds", "log_with")
+_MOST_POOLED = 100_000  # all the features to choose from take seven times the room
 
 
 def resolve_run(
@@ -65,6 +66,13 @@ def resolve_run(
     if not config.model.frozen and (flags.get("model.fine_tune") or flags.get("model.embedding")):
         raise CoresStarError(
             "--model.fine_tune and --model.embedding are for a frozen backbone. Add --preset pretrained."
+        )
+    if config.require.asked and not (
+        config.model.frozen and METHODS[config.method].stages and config.sieve.rule == "adaptive"
+    ):
+        raise CoresStarError(
+            "--require sets its thresholds by cross-validation on a frozen backbone, against the adaptive rule's "
+            "verdict. Use --preset pretrained, with the default --method and --sieve.rule."
         )
     if unused != "allow" and not resumed:
         otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
@@ -113,7 +121,9 @@ def make_plan(config: Config, images: int, classes: int) -> Plan:
     from cores_star.engine.embedding import fastest_embedding
     from cores_star.engine.runtime import choose_precision
 
-    defaults = RULES[config.sieve.rule].load().defaults(config, classes)
+    defaults = {"model.features": "raw"} | RULES[config.sieve.rule].load().defaults(config, classes)
+    if defaults["model.features"] == "auto" and images > _MOST_POOLED:
+        defaults["model.features"] = "output"
     defaults = defaults | {"mixed_precision": choose_precision(config), "model.fine_tune": False}
     defaults |= {"model.embedding": fastest_embedding(images) if config.model.frozen else "fp32"}
     return fit_to_data(config, images, defaults)

@@ -1,6 +1,6 @@
 """Everything that looks at true labels or held-out images. It only reports: nothing flows back into training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
@@ -13,9 +13,10 @@ from cores_star.data.dataset import TrainingData
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Objective
+from cores_star.store.tensor_files import digest
 
-# Held-out images scored after an epoch that is not a stage's last.
-_CURVE_IMAGES = 2000
+# Held-out images scored after an epoch that is not a stage's last. This share of the training images costs about 3%.
+_CURVE_SHARE, _CURVE_IMAGES = 0.04, (200, 2000)
 _MOST_CLASS_CURVES = 200
 
 
@@ -46,6 +47,15 @@ class Scorer:
     data: TrainingData
     held_out: Inputs | None
     trainer: Trainer
+    _known: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def predictions(self) -> np.ndarray:
+        """For all held-out images. Those of the last epoch serve the outputs too."""
+        assert self.held_out is not None
+        key = digest(self.held_out.network.state_dict() | {"shift": self.held_out.classifier.logit_shift})
+        if key not in self._known:
+            self._known[key] = self.held_out.predictions()
+        return self._known[key]
 
     def observe(self, objective: Objective, epoch: int, verdict: Verdict | None) -> dict[str, Any]:
         figures = self._accuracy(quick=epoch < objective.epochs - 1)
@@ -54,9 +64,10 @@ class Scorer:
     def _accuracy(self, *, quick: bool) -> dict[str, Any]:
         if self.held_out is None or self.data.held_out is None:
             return {}
-        count = len(self.data.held_out.labels)
-        index = torch.linspace(0, count - 1, min(count, _CURVE_IMAGES)).long() if quick else torch.arange(count)
-        predicted = self.held_out.predictions(index)
+        count, (fewest, most) = len(self.data.held_out.labels), _CURVE_IMAGES
+        sample = most if self.held_out.is_linear else min(max(round(_CURVE_SHARE * len(self.data)), fewest), most)
+        index = torch.linspace(0, count - 1, min(count, sample)).long() if quick else torch.arange(count)
+        predicted = self.held_out.predictions(index) if quick else self.predictions()
         labels = self.data.held_out.labels[index.numpy()]
         by_class = class_accuracies(predicted, labels)
         figures = {"accuracy": float((predicted == labels).mean()), "balanced_accuracy": fmean(by_class.values())}

@@ -1,6 +1,7 @@
 """A trained model as one ONNX file: uint8 images in, probabilities out."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -21,23 +22,39 @@ FORMAT_VERSION = 1
 _TOLERANCE = 1e-3
 
 
+class _Served(nn.Module):
+    """Probabilities come first, and then whatever else the classifier can tell."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__()
+        self.classifier, spec = classifier, classifier.spec
+        self.outputs = ["probabilities"]
+        self.outputs += ["decision"] * bool(spec.operating_point) + ["unfamiliar"] * (spec.least_likeness is not None)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        encoded, point = self.classifier.encode(images), self.classifier.spec.operating_point
+        probabilities = self.classifier.classify(self.classifier.projection(encoded)).softmax(1)
+        found = probabilities, point.decide(probabilities) if point else None, self.classifier.unfamiliar(encoded)
+        return tuple(values for values in found if values is not None)
+
+
 def export(run: Path, out: Path) -> None:
     classifier = load_model(run)
-    model, probes = nn.Sequential(classifier, nn.Softmax(1)).eval(), _probes(classifier)
+    model, probes = _Served(classifier).eval(), _probes(classifier)
     say("Exporting, and checking the result with ONNX Runtime.")
     try:
         graph = graph_of(
             model,
             probes[:2],
             input_names=["images"],
-            output_names=["probabilities"],
+            output_names=model.outputs,
             dynamic_shapes=({0: torch.export.Dim("batch")},),
         )
         content = _described(graph, classifier)
         session = open_session(content)
         found = np.concatenate([session.run(None, {"images": part.numpy()})[0] for part in (probes[:1], probes[1:])])
         with torch.no_grad():
-            difference = float(np.abs(found - model(probes).numpy()).max())
+            difference = float(np.abs(found - model(probes)[0].numpy()).max())
         if not difference <= _TOLERANCE:
             raise ValueError(f"its probabilities differ from PyTorch's by {difference:.3g}")
     except Exception as error:
@@ -72,5 +89,6 @@ def _described(graph: onnx.ModelProto, classifier: Classifier) -> bytes:
     spec = classifier.spec
     facts = {"format_version": FORMAT_VERSION, "class_names": spec.class_names, "image_shape": spec.image_shape}
     facts |= {"fit": spec.fit, "pixel_range": spec.pixel_range}
+    facts |= {"operating_point": asdict(spec.operating_point)} if spec.operating_point else {}
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()

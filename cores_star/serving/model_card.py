@@ -6,7 +6,9 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from cores_star.common.errors import reading
+from cores_star.common.rates import Rate
 from cores_star.models.classifier import ModelSpec
+from cores_star.models.operating_point import NEVER
 from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
@@ -43,7 +45,7 @@ images = np.atleast_3d(image).transpose(2, 0, 1)[None]
 probabilities = session.run(None, {{"images": images}})[0][0]
 print(names[probabilities.argmax()], probabilities.max())
 ```
-{depth}
+{depth}{decisions}{unfamiliar}
 ## Training
 
 {training}
@@ -59,6 +61,18 @@ print(names[probabilities.argmax()], probabilities.max())
 - The figures hold for images like those of the run. Check others with `cores-star evaluate`.
 - A pretrained backbone's licence, and the training images', may bind this model.
 """
+_DECISIONS = """
+## Decisions
+
+The output `decision` is a class's position, or -1 for an image that a person should see. It is set to {promises}, by
+cross-validation on the training images. A class claims an image from its first threshold on, even if another is
+likelier, and is not decided on below its second.
+
+| Class | Claims from | Needs |
+|---|---|---|
+{thresholds}
+{measured}"""
+_UNFAMILIAR = "\nThe output `unfamiliar` is true for an image that is like nothing the model was trained on.\n"
 
 
 def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
@@ -70,6 +84,8 @@ def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
             metrics = json.loads(folder.metrics.read_bytes())
         settings = read_config(folder.config)[0]
         training = [f"Method {settings['method']}, {settings['sieve.rule']} rule, seed {settings['seed']}.", ""]
+        if accuracy := metrics.get("held_out", {}).get("accuracy"):
+            training.append(f"- **Held-out accuracy without leaks: {Rate(**accuracy)}**")
         training += [
             f"- {title}: {metrics[name]:.1%}" for name, title in _FIGURES.items() if metrics.get(name) is not None
         ]
@@ -88,11 +104,34 @@ def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
         depth="\nScale images of over 8 bits from {:g} (black) to {:g} (white).\n".format(*spec.pixel_range)
         if spec.pixel_range
         else "",
+        decisions=_decisions(spec, metrics),
+        unfamiliar=_UNFAMILIAR * (spec.least_likeness is not None),
         training="\n".join(training),
         table="\n".join(_row(name, metrics.get("classes", {}).get(name, {})) for name in spec.class_names),
         calibration="Its confidence was calibrated by cross-validation on the training images."
         if spec.temperature != 1
         else "Its confidence is not calibrated.",
+    )
+
+
+def _decisions(spec: ModelSpec, metrics: dict[str, Any]) -> str:
+    if not (point := spec.operating_point):
+        return ""
+
+    def shown(threshold: float) -> str:
+        return f"{threshold:.4g}" if threshold < NEVER else "never"
+
+    thresholds = [
+        f"| {_text(name)} | {shown(claims)} | {shown(needs)} |"
+        for name, claims, needs in zip(spec.class_names, point.claims, point.needs, strict=True)
+        if claims < NEVER or needs
+    ]
+    rates = metrics.get("held_out", {}).get("decisions", {})
+    measured = "".join(f"- {_text(title)}: {Rate(**rate)}\n" for title, rate in rates.items())
+    return _DECISIONS.format(
+        promises=_text("; ".join(point.promises)),
+        thresholds="\n".join(thresholds),
+        measured=measured and f"\nOn the held-out images:\n\n{measured}",
     )
 
 

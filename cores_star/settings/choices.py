@@ -25,6 +25,7 @@ class Entry:
 
 CUSTOM_MODEL = "custom"
 _TRAINED = ("consistency.reviews",)  # only features that change are scored again
+_FROZEN = ("model.input_size", "model.features", "model.thawed_blocks", "augment.cached_views", "augment.cached_images")
 
 # Each target takes the images' channels and side, the number of classes, and --model.width.
 NETWORKS = {
@@ -35,7 +36,7 @@ NETWORKS = {
 MODEL_KINDS = NETWORKS | {
     CUSTOM_MODEL: Entry("your own network", reads=_TRAINED),
     "backbone": Entry("a backbone that is trained whole", reads=(*_TRAINED, "model.input_size")),
-    "frozen": Entry("a frozen backbone", reads=("model.input_size", "augment.cached_views", "augment.cached_images")),
+    "frozen": Entry("a frozen backbone", reads=_FROZEN),
 }
 
 _READING_TABLES = (
@@ -45,6 +46,7 @@ _READING_TABLES = (
     "label_column",
     "part_column",
     "group_column",
+    "annotator_column",
     "sheet",
     "encoding",
 )

@@ -1,5 +1,6 @@
 """The request: every setting, with its help text and its valid range. The defaults are the `fast` preset's."""
 
+import re
 from dataclasses import field
 from typing import Annotated, Literal
 
@@ -11,6 +12,7 @@ from cores_star.settings.section import Section, section
 
 Preset = Literal["paper", "full", "standard", "fast", "pretrained", "pretrained-large"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
+_RATE = re.compile(r"\s*(.+?)\s*=\s*(\d*\.?\d+)\s*(%?)\s*(?:,|$)")
 
 
 def _within(flag: str, value: float | None, low: float, high: float, *, below: bool = False) -> None:
@@ -43,6 +45,8 @@ class DataConfig(Section):
     """Share of own images to hold out when there is no test set. Their labels are noisy too."""
     holdout: float = 0.0
     """Another name for --data.validation."""
+    copies_together: bool = True
+    """Hold out near copies together, so that none is both trained on and scored."""
     seed: int | None = None
     """Seed of the noise, the subset and the held-out share. None: --seed."""
     image_size: int = 32
@@ -57,6 +61,8 @@ class DataConfig(Section):
     """The table's column that says train, val or test. None: one named split, subset or set. Empty: none."""
     group_column: str | None = None
     """The table's column that names each image's patient, video or batch. A group is never split for scoring."""
+    annotator_column: str | None = None
+    """The table's column that says who gave each label, with a row for each vote. None: recognised. Empty: none."""
     sheet: str | None = None
     """The workbook's sheet. None: the only one with paths and labels."""
     encoding: str | None = None
@@ -119,13 +125,19 @@ class ModelConfig(Section):
     """A hub backbone sees images resized to this side. The presets take 224 for own images."""
     embedding: Literal["fp32", "bf16", "int8"] | None = None
     """A frozen backbone's arithmetic for the training images. None: the fastest that the device has."""
+    features: Literal["auto", "output", "patches", "layers", "raw"] | None = None
+    """What a frozen backbone gives the head. output: its own. patches: also the last block's mean and maximum. layers:
+    also two middle blocks'. auto: the best by cross-validation. raw: output, with an untuned head. None: the rule's."""
     fine_tune: bool | None = None
-    """Thaw a frozen backbone in stage two. None: on a GPU."""
+    """The thorough effort, of up to an hour on two cores: stage two thaws a frozen backbone. None: on a GPU."""
+    thawed_blocks: int | None = 4
+    """How many of its last blocks. None: all of it, and it is kept even if the frozen one scores better."""
     mirror: bool = True
     """Predict from each image and its mirror image, unless flips are off or the backbone is frozen."""
 
     def _check(self) -> None:
         _within("model.width", self.width, 4, 1024)
+        _within("model.thawed_blocks", self.thawed_blocks, 1, 1000)
         _within("model.input_size", self.input_size, 16, 1024)
         if self.frozen and not self.from_hub:
             raise CoresStarError(
@@ -261,6 +273,37 @@ class ConsistencyConfig(Section):
 
 
 @section
+class RequireConfig(Section):
+    """What the model's decisions must achieve. Images that it cannot decide so well are left to a person."""
+
+    recall: str = ""
+    """Such as crack=0.98, to miss at most 2% of the cracks. Several are separated by commas."""
+    precision: str = ""
+    """Such as crack=0.9, for nine in ten of the alarms to be right."""
+    error: float | None = None
+    """The share of all decisions that may be wrong."""
+
+    def _check(self) -> None:
+        _within("require.error", self.error, 1e-6, 1, below=True)
+        for kind in ("recall", "precision"):
+            self.rates(kind)
+
+    def rates(self, kind: str) -> dict[str, float]:
+        """By class name."""
+        text = getattr(self, kind)
+        found = {name: float(rate) / (100 if per_cent else 1) for name, rate, per_cent in _RATE.findall(text)}
+        if _RATE.sub("", text).strip() or not all(0 < rate < 1 for rate in found.values()):
+            raise CoresStarError(
+                f"--require.{kind} takes CLASS=RATE, with a rate between 0 and 1, such as crack=0.98; not {text!r}."
+            )
+        return found
+
+    @property
+    def asked(self) -> bool:
+        return bool(self.recall or self.precision or self.error)
+
+
+@section
 class Config(Section):
     """All that decides a run's result."""
 
@@ -274,6 +317,8 @@ class Config(Section):
     """Seed of the weights, the order and the augmentation."""
     assumed_noise: float = 0.4
     """The share of wrong labels that co-teaching is told. No other method asks for it."""
+    budget: int = 200
+    """How many images to list in label_next.csv: those whose labels, from a person, would help the model most."""
     split: str | None = None
     """Run stage two alone, from a split.npz or the authors' *_noise_pred.npy."""
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
@@ -296,10 +341,12 @@ class Config(Section):
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     sieve: SieveConfig = field(default_factory=SieveConfig)
     consistency: ConsistencyConfig = field(default_factory=ConsistencyConfig)
+    require: RequireConfig = field(default_factory=RequireConfig)
 
     def _check(self) -> None:
         _within("seed", self.seed, 0, 2**63, below=True)
         _within("assumed_noise", self.assumed_noise, 0, 1, below=True)
+        _within("budget", self.budget, 0, 10_000)
         _within("accumulation", self.accumulation, 1, 1024)
         _within("checkpoint_seconds", self.checkpoint_seconds, 0, 10**9)
         _within("threads", self.threads, 1, 1024)

@@ -17,6 +17,7 @@ from cores_star.settings.config import (
 @dataclass(frozen=True, kw_only=True)
 class ModelPlan(ModelConfig):
     embedding: Literal["fp32", "bf16", "int8"]
+    features: Literal["auto", "output", "patches", "layers", "raw"]
     fine_tune: bool
 
 

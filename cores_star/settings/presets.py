@@ -59,15 +59,9 @@ _RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
 _LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 # The head is trained already, and self-supervised features are easily spoilt.
-_THAWING = flatten(
-    {
-        "consistency": {
-            "epochs": 4,
-            "batch_size": 48,
-            "optimiser": {"learning_rate": 1e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0},
-        }
-    }
-)
+_THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
+_THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
+_SECONDS_A_THAWED_PASS = 0.16
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
 # Epochs of the two stages for 50,000 images.
@@ -97,19 +91,31 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     merged = settings_of(Config()) | settings | chosen
     model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
     if model.from_hub:
-        # Small pictures such as CIFAR's gain little from being blown up further.
+        # Small pictures gain from more pixels too, but their sets are large, and 98 cost a fifth of the time.
         settings["model.input_size"] = PHOTO_SIDE if merged["data.name"] == "images" else ModelConfig.input_size
         settings |= {"data.image_size": (settings | chosen)["model.input_size"], "data.fit": "pad"}
     if preset == "paper":
         return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})
     if model.from_hub:
-        thawing = _THAWING if merged["model.fine_tune"] else {}
+        thawing = (
+            flatten({"consistency": {"batch_size": 32, "optimiser": _THAWING}}) if merged["model.fine_tune"] else {}
+        )
         return settings | (_LINEAR_HEAD | thawing if model.frozen else _FINE_TUNING)
     if model.name == CUSTOM_MODEL:
         return settings | _UNKNOWN_NETWORK
     if model.name != "fastnet":
         return settings | _RESNET
     return settings | ({"consistency.optimiser.learning_rate": 0.05} if preset == "standard" else {})
+
+
+def thawed_epochs(images: int, side: int) -> int:
+    fewest, most = _THAWED_EPOCHS
+    return min(max(round(_THAWED_PASSES * (PHOTO_SIDE / side) ** 2 / images), fewest), most)
+
+
+def thawed_minutes(images: int, side: int) -> int:
+    """On two cores, with the default backbone."""
+    return math.ceil(thawed_epochs(images, side) * images * (side / PHOTO_SIDE) ** 2 * _SECONDS_A_THAWED_PASS / 60)
 
 
 def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
@@ -123,12 +129,15 @@ def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
         "consistency.epochs": round(second * stretch),
         "consistency.batch_size": round(batch_size * 0.75),
     }
+    if config.model.fine_tune:
+        derived["consistency.epochs"] = thawed_epochs(images, config.model.input_size)
     settings = settings_of(config)
     # Stage two should not undo stage one, and has fewer wrong labels to be held back from.
     for stage, most, restraint in (("sieve", 1.0, 1.0), ("consistency", 0.5, 1 / 3)):
         kind = settings[f"{stage}.optimiser.kind"]
-        # Even a linear head memorises a small set's wrong labels unless it is held back.
-        decay = min(200 / math.sqrt(images), 10.0) if config.model.frozen and kind == "adamw" else 0.0
+        # Even a linear head memorises a small set's wrong labels. Other heads get a penalty by cross-validation.
+        untuned = config.model.frozen and (config.model.features or defaults["model.features"]) == "raw"
+        decay = min(200 / math.sqrt(images), 10.0) if untuned and kind == "adamw" else 0.0
         derived[f"{stage}.optimiser.weight_decay"] = round(restraint * decay, 3)
         factor = min(math.sqrt(batch_size / _BATCH_SIZE), most)
         derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind], 5)

@@ -11,7 +11,7 @@ from cores_star.common.errors import CoresStarError, check_format_version, readi
 from cores_star.common.files import write_bytes
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings, check_settings, flatten
-from cores_star.store.migrations import settings_from_version_1
+from cores_star.store.migrations import settings_from_version_1, settings_from_version_2
 
 FORMAT_VERSION = 3
 _MOST_BYTES = 2**20
@@ -44,6 +44,7 @@ def read_config(path: Path) -> tuple[Settings, dict[str, Any]]:
 
 def checked_settings(source: Path, nested: dict[str, Any], format_version: int) -> Settings:
     settings = settings_from_version_1(flatten(nested)) if format_version == 1 else flatten(nested)
+    settings = settings_from_version_2(settings) if format_version <= 2 else settings
     try:
         check_settings(settings)
     except CoresStarError as error:

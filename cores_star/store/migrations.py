@@ -16,6 +16,12 @@ def settings_from_version_1(settings: Settings) -> Settings:
     return added | settings
 
 
+def settings_from_version_2(settings: Settings) -> Settings:
+    """Likewise."""
+    added: Settings = {"model.features": "raw", "model.thawed_blocks": None}
+    return added | {"data.annotator_column": "", "data.copies_together": False} | settings
+
+
 def verdict_from_version_2(arrays: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Version 2 holds one alternative an image, calls its probability `chances`, and writes -1 for unknown."""
     migrated = dict(arrays)

@@ -40,8 +40,28 @@ class RunFolder:
         return self.path / "image_issues.csv"
 
     @property
-    def held_out(self) -> Path:
-        return self.path / "held_out.csv"
+    def held_out_issues(self) -> Path:
+        return self.path / "held_out_issues.csv"
+
+    @property
+    def annotators(self) -> Path:
+        return self.path / "annotators.csv"
+
+    @property
+    def label_next(self) -> Path:
+        return self.path / "label_next.csv"
+
+    @property
+    def tasks(self) -> Path:
+        return self.path / "label_studio.json"
+
+    @property
+    def rule(self) -> Path:
+        return self.path / "rule.safetensors"
+
+    @property
+    def frozen_model(self) -> Path:
+        return self.path / "frozen.safetensors"
 
     @property
     def report(self) -> Path:
@@ -57,8 +77,9 @@ class RunFolder:
 
     def outputs(self) -> list[Path]:
         """Those that exist."""
-        files = (self.report, self.label_issues, self.image_issues, self.model, self.split, self.metrics, self.config)
-        return [path for path in (*files, self.held_out, self.tensorboard, self.checkpoints) if path.exists()]
+        tables = (self.label_issues, self.held_out_issues, self.image_issues, self.annotators, self.label_next)
+        records = (self.model, self.split, self.metrics, self.config, self.tasks, self.tensorboard, self.checkpoints)
+        return [path for path in (self.report, *tables, *records) if path.exists()]
 
     def check_free(self, resume: bool) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -101,3 +122,7 @@ def new_run_path(name: str) -> Path:
 
 def stage_one_weights(split: Path) -> Path:
     return split.with_name("stage_one.safetensors")
+
+
+def chosen_features(split: Path) -> Path:
+    return split.with_name("features.safetensors")

@@ -10,20 +10,33 @@ def record_rows(text: str) -> list[list[str]]:
         content = json.loads(text)
     except json.JSONDecodeError:
         content = [json.loads(line) for line in text.splitlines() if line.strip()]
-    records = [
-        _flat(record) for record in (content if isinstance(content, list) else [content]) if isinstance(record, dict)
-    ]
+    found = content if isinstance(content, list) else [content]
+    records = [row for record in found if isinstance(record, dict) for row in _rows_of(record)]
     header = list(dict.fromkeys(name for record in records for name in record))
     return [header, *([_text(record.get(name)) for name in header] for record in records)]
 
 
-def _flat(record: dict[str, Any]) -> dict[str, Any]:
+def _rows_of(record: dict[str, Any]) -> list[dict[str, Any]]:
     if not (isinstance(record.get("data"), dict) and isinstance(record.get("annotations"), list)):
-        return record
-    # A task's last annotation is the one that stands.
-    results = [made.get("result", []) for made in record["annotations"] if not made.get("was_cancelled")]
-    choices = [choice for part in (results[-1] if results else []) for choice in part["value"].get("choices", [])]
-    return record["data"] | {"choice": choices[0] if len(choices) == 1 else {"choices": choices} if choices else None}
+        return [record]
+    # Each annotator's last annotation of a task is the one that stands.
+    results = {
+        _annotator(made): made.get("result", []) for made in record["annotations"] if not made.get("was_cancelled")
+    }
+    return [
+        record["data"] | {"choice": _choice(result), "annotator": annotator}
+        for annotator, result in (results or {"": []}).items()
+    ]
+
+
+def _annotator(annotation: dict[str, Any]) -> str:
+    person = annotation.get("completed_by")
+    return _text(person.get("email", person.get("id")) if isinstance(person, dict) else person)
+
+
+def _choice(result: list[dict[str, Any]]) -> Any:
+    choices = [choice for part in result for choice in part["value"].get("choices", [])]
+    return choices[0] if len(choices) == 1 else {"choices": choices} if choices else None
 
 
 def _text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Finding a table's header, and its columns of paths, labels, parts and groups."""
+"""Finding a table's header, and its columns of paths, labels, parts, groups and annotators."""
 
 import re
 import unicodedata
@@ -23,6 +23,7 @@ LABEL_NAMES = (
     ("choice",),
 )
 _PART_NAMES = (("split",), ("subset",), ("set",))
+_ANNOTATOR_NAMES = (("annotator", "annotatorid"), ("labeler", "labeller", "rater", "worker", "workerid"))
 _NUMBER = re.compile(r"\s*-?\d+([.,]0+)?\s*")
 _UNLABELLED_COLUMN = "unlabeled"  # Roboflow's
 
@@ -35,6 +36,7 @@ class Columns:
     """In place of `label`: a column of 0 and 1 for each class."""
     part: int | None = None
     group: int | None = None
+    annotator: int | None = None
     width: int
     header: list[str] | None = None
 
@@ -75,7 +77,8 @@ def _without_header(row: list[str], below: list[list[str]], settings: DataConfig
     if not (has_image_suffix(row[path]) or bare_id):
         return None
     group = next(iter(matching(row, settings.group_column, ())), None)
-    return Columns(path=path, label=label if labelled else None, group=group, width=len(row))
+    annotator = next(iter(matching(row, settings.annotator_column, ())), None)
+    return Columns(path=path, label=label if labelled else None, group=group, annotator=annotator, width=len(row))
 
 
 def _from_header(
@@ -94,16 +97,19 @@ def _from_header(
             raise CoresStarError(
                 f"{table} has several columns that could be the {role}: {names}. Choose with --data.{role}_column."
             )
-    parts = matching(row, settings.part_column, _PART_NAMES) if labelled and settings.part_column != "" else []
-    if labelled and settings.part_column and not parts:
-        raise CoresStarError(
-            f"{table} has no column {settings.part_column!r}; found {listed(row)}. Check --data.part_column."
-        )
+
+    def optional(role: str, chosen: str | None, names: tuple[tuple[str, ...], ...]) -> int | None:
+        found = matching(row, chosen, names) if labelled and chosen != "" else []
+        if labelled and chosen and not found:
+            raise CoresStarError(f"{table} has no column {chosen!r}; found {listed(row)}. Check --data.{role}_column.")
+        return next(iter(found), None)
+
     return Columns(
         path=paths[0],
         label=next(iter(labels), None),
         classes=classes,
-        part=next(iter(parts), None),
+        part=optional("part", settings.part_column, _PART_NAMES),
+        annotator=optional("annotator", settings.annotator_column, _ANNOTATOR_NAMES),
         group=next(iter(matching(row, settings.group_column, ())), None),
         width=len(row),
         header=row,

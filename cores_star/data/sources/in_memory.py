@@ -83,10 +83,7 @@ def _own_names(dataset: Any, labels: np.ndarray) -> list[str] | None:
 
 def _read(images: Any, labels: Any, pixel_range: PixelRange = None) -> tuple[Stack, np.ndarray, PixelRange]:
     if isinstance(images, str | PurePath):
-        raise CoresStarError(
-            f"train takes images in memory, not a path. Run: accelerate launch -m cores_star.recipes.images_star "
-            f"--data.root {images}"
-        )
+        raise CoresStarError("Beside images in memory, test= takes (images, labels) or a Dataset, not a path.")
     if not (count := len(images)):
         raise CoresStarError("There are no images. Pass at least one of each class.")
     if count > MOST_LISTED:

@@ -3,23 +3,26 @@
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed, reading
-from cores_star.data.decisions import marked_decisions
+from cores_star.data.decisions import REVIEW_COLUMNS, with_answers, with_marks
 from cores_star.data.listing import Listing, tidy_label
 from cores_star.data.parts import part_named, with_parts
 from cores_star.data.reading.formats import has_image_suffix
 from cores_star.data.reading.spreadsheets import HEADER_SEARCH_ROWS, TABLE_SUFFIXES, open_quote, readings
 from cores_star.data.sources.columns import Columns, cell, find_columns
 from cores_star.data.sources.table_images import with_images
+from cores_star.data.votes import Ballot, majority
 from cores_star.settings.config import DataConfig
 
 NumberedRows = Iterator[tuple[int, list[str]]]
+_HOLDOUT = "holdout"
 _REMEDY = "Save it as CSV, TSV or xlsx, with a column of image paths and one of labels."
 
 
@@ -49,9 +52,11 @@ def read_review(path: Path, encoding: str | None = None, more: tuple[str, ...] =
     """A table that a run or its report wrote, with its paths as written and the cells of `more` columns."""
     try:
         with reading(path, "table", _REMEDY):
-            return _read_rows(path, *_find_rows(path, DataConfig(encoding=encoding), True), more)[0]
+            listing, parts, _ = _read_rows(path, *_find_rows(path, DataConfig(encoding=encoding), True), more)
     except NoColumnsError as error:
         raise CoresStarError(f"{path} lacks the columns path and label. Use a table as a report wrote it.") from error
+    tested = [part_named(part) == "test" for part in parts]
+    return replace(listing.part([not row for row in tested]), held_out=listing.part(tested) if any(tested) else None)
 
 
 def _find_rows(path: Path, settings: DataConfig, labelled: bool) -> tuple[NumberedRows, Columns]:
@@ -113,8 +118,9 @@ def _read_rows(
 ) -> tuple[Listing, list[str], str]:
     """With each image's part, and the folder that a run's own table names."""
     entries: dict[str, tuple[str, str, str]] = {}
+    ballots = defaultdict[str, Ballot](dict)
     conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
-    optional = {name: columns.named(name) for name in ("review", "previous_label", *more)} | {"group": columns.group}
+    optional = {name: columns.named(name) for name in (*REVIEW_COLUMNS, *more)} | {"group": columns.group}
     if lacking := [name for name in more if optional[name] is None]:
         raise CoresStarError(f"{path} lacks the column {lacking[0]}. Put it back, or restore the file.")
     filled: dict[str, dict[str, str]] = {name: {} for name, column in optional.items() if column is not None}
@@ -128,8 +134,11 @@ def _read_rows(
         key = posixpath.normpath(unicodedata.normalize("NFC", written.replace("\\", "/")))
         key = written if key == written else key  # spares a copy of every path
         first_written, first_label, part = entries.get(key, (written, "", cell(row, columns.part)))
-        if label and first_label and label != first_label:
-            conflicts.append(f"{written} is {first_label!r} and {label!r}")
+        rival = first_label
+        if label and columns.annotator is not None:
+            rival = ballots[first_written].setdefault(tidy(cell(row, columns.annotator)), label)
+        if label and rival and label != rival:
+            conflicts.append(f"{written} is {rival!r} and {label!r}")
         entries[key] = (first_written, first_label or label, part)
         folder = folder or cell(row, folder_column)
         for name, cells in filled.items():
@@ -137,26 +146,33 @@ def _read_rows(
                 cells[first_written] = tidy(text)
     if conflicts:
         raise CoresStarError(
-            f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each."
+            f"{path} gives one image two labels: {listed(conflicts, separator='; ')}. Keep one row each, or say "
+            "who gave each label in a column named annotator."
         )
     if not entries:
         raise CoresStarError(f"{path} has a header but no rows. Add one row per image.")
     # Sorted, so that the order of the rows does not change the result.
     ids, labels, parts = map(list, zip(*(entries[key] for key in sorted(entries)), strict=True))
+    labels = [majority(ballots[image]) if image in ballots else label for image, label in zip(ids, labels, strict=True)]
     listing = Listing(Path(folder) if folder else path.parent, ids, labels, table=path, groups=filled.get("group"))
-    previous = filled.get("previous_label", {})
-    marks = {image: (mark, previous.get(image, "")) for image, mark in filled.get("review", {}).items()}
-    decisions = marked_decisions(path, listing, marks, from_a_run or "previous_label" in filled)
-    listing = replace(listing, decisions=decisions, cells={name: filled[name] for name in more})
+    listing = replace(listing, ballots=dict(ballots), cells={name: filled[name] for name in more})
+    if "previous_label" in filled:  # a report wrote the table, or the tasks behind it
+        held = [part.casefold() == _HOLDOUT for part in parts]
+        parts = ["train" if is_held else part for is_held, part in zip(held, parts, strict=True)]
+        listing = replace(listing, holdout=frozenset(compress(ids, held)))
+    answered = columns.label == columns.named("choice") and "previous_label" in filled
+    listing = with_answers(listing, filled) if answered else with_marks(path, listing, filled, from_a_run)
     skipped = [f"Skipped {len(pathless):,} rows without a path: {listed(pathless)}."] * bool(pathless)
     return listing.noting(*skipped), parts, folder
 
 
 def _in_parts(path: Path, listing: Listing, cells: list[str], settings: DataConfig) -> Listing:
     names = {text: part_named(text) for text in set(cells)}
+    if set(names.values()) == {"train"} and listing.holdout:
+        return listing
     if all(names.values()) and "train" in names.values():
         present = sorted({name for name in names.values() if name})
-        return with_parts({part: listing.where([names[text] == part for text in cells]) for part in present})
+        return with_parts({part: listing.part([names[text] == part for text in cells]) for part in present})
     if settings.part_column:
         found = listed([repr(text) for text in sorted(names)])
         raise CoresStarError(

@@ -13,6 +13,7 @@ from torch import Tensor
 from cores_star.common.console import progress
 from cores_star.common.verdict import UNLABELLED
 from cores_star.methods.adaptive.class_scores import Ensemble
+from cores_star.methods.adaptive.judge import Judge
 from cores_star.methods.adaptive.members import Members
 from cores_star.methods.adaptive.noise_fit import NoiseFit
 from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
@@ -20,26 +21,18 @@ from cores_star.methods.adaptive.tuning import Tuning
 
 _REFITS, _DISTRUSTFUL_ROUNDS = 3, 2
 _MILD_START, _HARSH_START = {"log_weight": -1.0, "rate": -1.0}, {"log_weight": 0.6, "rate": 3.0}
-_DECISIVE_NATS, _HOPELESS_NATS = 5, 15
+_DECISIVE_NATS, _HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE = 5, 15, 0.005
 _SAME_SHARE = 0.8
 _AMBIGUITY_MARGIN, _MARGIN_STEPS = 0.3, 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class FoldModel:
-    """What judges one fold. Its classifiers have not heard that fold's labels."""
-
-    class_scores: Callable[[Tensor], Tensor]
-    noise: NoiseModel
-
-
-@dataclass(frozen=True, kw_only=True)
 class CrossFit:
-    models: dict[int, FoldModel]
-    prediction: Tensor
-    posterior: Tensor
-    """The members' class probabilities, before and after each one's own label is seen."""
-    share_shifts: tuple[float, float]
+    judges: dict[int, Judge]
+    """By fold. Each one's classifiers have not heard that fold's labels."""
+    scores: Tensor
+    """The members' class scores, out of fold."""
+    share_shifts: Callable[[], tuple[float, float]]
     """How much lower and higher the share of wrong labels comes out in other fits that the labels allow."""
 
 
@@ -51,15 +44,13 @@ class _Round:
     ) -> None:
         self.ensemble, self.members, self.tuning = ensemble, members, tuning
         self.held = {fold: members.own_folds == fold for fold in members.own_folds.unique().tolist()}
-        self.scores, self.scorers = {}, {}
-        for fold, rows in self.held.items():
-            targets = soft_labels(fold, rows)
-            self.scores[fold], self.scorers[fold] = ensemble.leave_one_out(targets), ensemble.fitted(targets)
+        self.targets = {fold: members.heard(soft_labels(fold, rows), rows) for fold, rows in self.held.items()}
+        self.scores = {fold: ensemble.leave_one_out(targets) for fold, targets in self.targets.items()}
         self.geometries = {fold: Geometry.of(scores, tuning) for fold, scores in self.scores.items()}
-        out_of_fold = torch.empty_like(self.scores[fold])
+        self.out_of_fold = torch.empty_like(next(iter(self.scores.values())))
         for fold, rows in self.held.items():
-            out_of_fold[:, rows] = self.scores[fold][:, rows]
-        self.fit = NoiseFit(out_of_fold, members, self.geometries, tuning)
+            self.out_of_fold[:, rows] = self.scores[fold][:, rows]
+        self.fit = NoiseFit(self.out_of_fold, members, self.geometries, tuning)
 
     def noise(self, terms: Terms, fold: int) -> NoiseModel:
         return self.fit.model(terms, self.geometries[fold])
@@ -72,11 +63,8 @@ class _Round:
 
         return _Round(self.ensemble, self.members, soft_labels, self.tuning)
 
-    def out_of_fold_posterior(self, terms: Terms, labels: Tensor) -> Tensor:
-        posterior = torch.empty(len(labels), self.fit.classes)
-        for fold, rows in self.held.items():
-            posterior[rows] = self.noise(terms, fold).posterior(self.scores[fold][:, rows], labels[rows])
-        return posterior
+    def judge(self, terms: Terms, fold: int) -> Judge:
+        return Judge(class_scores=self.ensemble.fitted(self.targets[fold]), noise=self.noise(terms, fold))
 
 
 @dataclass(frozen=True)
@@ -105,14 +93,14 @@ def cross_fit(members: Members, classes: int, tuning: Tuning) -> CrossFit:
     best, rival_shares = _best_candidate(
         _Round(ensemble, members, lambda fold, rows: _distrusted(ensemble, given * ~rows[:, None], tuning), tuning)
     )
-    last, terms, share = best.round, best.terms, best.share
-    shifts = [other - share for other in (share, *rival_shares, *_shares_by_ambiguity(last.fit, terms))]
-    return CrossFit(
-        models={fold: FoldModel(class_scores=last.scorers[fold], noise=last.noise(terms, fold)) for fold in last.held},
-        prediction=last.out_of_fold_posterior(terms, torch.full_like(members.labels, UNLABELLED)),
-        posterior=last.out_of_fold_posterior(terms, members.labels),
-        share_shifts=(min(shifts), max(shifts)),
-    )
+    last, terms, fit, share = best.round, best.terms, best.round.fit, best.share
+
+    def share_shifts() -> tuple[float, float]:
+        shifts = [other - share for other in (share, *rival_shares, *_shares_by_ambiguity(fit, terms))]
+        return min(shifts), max(shifts)
+
+    judges = {fold: last.judge(terms, fold) for fold in last.held}
+    return CrossFit(judges=judges, scores=last.out_of_fold, share_shifts=share_shifts)
 
 
 def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
@@ -132,7 +120,9 @@ def _best_candidate(first: _Round) -> tuple[_Candidate, list[float]]:
     likely, the loser's share is returned too.
     """
     mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
-    if abs(mild.loss - harsh.loss) > _HOPELESS_NATS or mild.share > _SAME_SHARE * harsh.share:
+    # Of a large set, the harsher can lead at first and still end far behind.
+    out_of_reach = max(_HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE * first.fit.images)
+    if not -_HOPELESS_NATS < mild.loss - harsh.loss < out_of_reach or mild.share > _SAME_SHARE * harsh.share:
         return min(mild, harsh, key=lambda candidate: candidate.loss).refitted(), []
     mild, harsh = mild.refitted(), harsh.refitted()
     gain = mild.loss - harsh.loss

@@ -1,77 +1,105 @@
-"""The adaptive rule fitted to a set of labels: its verdict on them, and on further images. It runs on the CPU."""
+"""The adaptive rule fitted to a set of labels: its verdict on them, and a judge of others. It runs on the CPU."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cores_star.common.console import progress
 from cores_star.common.doubts import POOR_EVIDENCE
-from cores_star.common.groups import FOLDS
-from cores_star.common.verdict import UNLABELLED, Verdict
+from cores_star.common.verdict import LIKELIER_THAN_NOT, UNLABELLED, Verdict
 from cores_star.engine.batching import rank_within
 from cores_star.methods.adaptive.cross_fit import CrossFit, cross_fit
-from cores_star.methods.adaptive.members import Members, choose_members
+from cores_star.methods.adaptive.findings import verdict_of
+from cores_star.methods.adaptive.judge import Judge
+from cores_star.methods.adaptive.members import Members, choose_members, folds_of
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.store.stacks import Stack
 
-THRESHOLD = 0.5
-_ALTERNATIVES = 3
 _ALWAYS_KEPT = 2
-_SUREST_LOG_ODDS = 12
-_PART = 8192
 _STANDARD_ERRORS = 2
-
-
-class _Findings:
-    """Filled in part by part, since all class probabilities of a large set would not fit in memory."""
-
-    def __init__(self, labels: np.ndarray, classes: int) -> None:
-        self.labels, shape = torch.from_numpy(labels), (len(labels), min(_ALTERNATIVES, classes - 1))
-        self.scores, self.shares = torch.zeros(len(labels)), torch.zeros(shape)
-        self.alternatives = torch.zeros(shape, dtype=torch.int32)
-
-    def add(self, rows: Tensor, posterior: Tensor) -> None:
-        given = self.labels[rows, None] == torch.arange(posterior.shape[1])
-        rivals, own = posterior.masked_fill(given, 0), (posterior * given).sum(1)
-        wrong = rivals.sum(1).clamp(min=1e-37)
-        self.scores[rows] = _unsaturated(wrong.log() - own.clamp(min=1e-37).log())
-        best, alternatives = rivals.masked_fill(given, -1).topk(self.shares.shape[1])
-        self.shares[rows], self.alternatives[rows] = best / wrong[:, None], alternatives.int()
-
-    def spare_last_images(self) -> None:
-        """A class's last images have too few peers to vouch for them, and without them it could not be learnt."""
-        last = (rank_within(self.labels + 1, self.scores) < _ALWAYS_KEPT) & (self.labels != UNLABELLED)
-        self.scores = torch.where(last, self.scores.clamp(max=0.99 * THRESHOLD), self.scores)
-
-    def verdict(self) -> Verdict:
-        return Verdict.from_scores(
-            self.labels.numpy(),
-            self.scores.numpy(),
-            THRESHOLD,
-            alternatives=self.alternatives.long().numpy(),
-            probabilities=(self.shares * self.scores[:, None]).numpy(),
-        )
-
-
-def _unsaturated(log_odds: Tensor) -> Tensor:
-    """The probability, with huge odds drawn in: in float32 they would all be 1, and lose their order."""
-    return (log_odds / (1 + (log_odds / _SUREST_LOG_ODDS).square()).sqrt()).sigmoid()
 
 
 @dataclass(frozen=True)
 class FittedRule:
-    verdict: Verdict
-    """On the images that it was fitted to."""
+    labels: np.ndarray
+    classes: int
+    _features: Stack
+    _members: Members
     _fit: CrossFit
 
+    @property
+    def judge(self) -> Judge:
+        """For further images. One fold's will do, since each image of the set is judged by no more."""
+        return next(iter(self._fit.judges.values()))
+
     @torch.no_grad()
-    def score(self, features: Stack, labels: np.ndarray) -> Verdict:
-        """The verdict on further images. They change nothing in the rule."""
-        findings, rows = _Findings(labels, self._fit.posterior.shape[1]), np.arange(len(labels))
-        _judge_others(self._fit, findings, features, rows, rows % FOLDS)
-        return findings.verdict()
+    def posterior(self, rows: Tensor, labels: Tensor) -> Tensor:
+        """Out-of-fold class probabilities of these images, had they these labels. With -1, those before any label."""
+        found = torch.empty(len(rows), self.classes)
+        folds, places = torch.from_numpy(self._members.folds)[rows], self._members.places[rows]
+        for fold in folds.unique().tolist():
+            judge = self._fit.judges.get(fold, self.judge)  # for a fold that has no member, all are out of fold
+            fitted, others = (folds == fold) & (places >= 0), (folds == fold) & (places < 0)
+            found[fitted] = judge.noise.posterior(self._fit.scores[:, places[fitted]], labels[fitted])
+            if others.any():
+                found[others] = judge.posterior(torch.as_tensor(self._features[rows[others].numpy()]), labels[others])
+        return found
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return replace(self.verdict_without_range, noise_rate_range=self._noise_rate_range())
+
+    @cached_property
+    def verdict_without_range(self) -> Verdict:
+        """The range takes further fits."""
+        labels = torch.from_numpy(self.labels)
+        verdict = _sparing_last_images(
+            verdict_of(self.labels, self.classes, lambda rows: self.posterior(rows, labels[rows]))
+        )
+        ambiguity = float(self.judge.noise.terms.ambiguity)
+        return replace(verdict, evidence=self._evidence, ambiguity=ambiguity, folds=self._members.folds)
+
+    def _of_members(self, labels: Tensor) -> Tensor:
+        found = torch.empty(len(labels), self.classes)
+        for fold, judge in self._fit.judges.items():
+            own = self._members.own_folds == fold
+            found[own] = judge.noise.posterior(self._fit.scores[:, own], labels[own])
+        return found
+
+    @cached_property
+    def _prediction(self) -> Tensor:
+        return self._of_members(torch.full_like(self._members.labels, UNLABELLED))
+
+    @cached_property
+    def _evidence(self) -> float:
+        """The classifiers' mean confidence, from 0 for that of naming the commonest class to 1 for certainty."""
+        confidence, guessing = float(self._prediction.amax(1).mean()), float(self._prediction.mean(0).max())
+        return max(confidence - guessing, 0) / max(1 - guessing, 1e-6)
+
+    @torch.no_grad()
+    def _noise_rate_range(self) -> np.ndarray:
+        labels = self._members.labels
+        wrong = 1 - self._of_members(labels).gather(1, labels[:, None])[:, 0]
+        mean = float(wrong.mean())
+        # The information that a mixture's posteriors hold about its share. It is small where they are undecided.
+        information = float((wrong - mean).square().sum()) / max(mean * (1 - mean), 1e-12) ** 2
+        unpredicted = float((self._prediction.argmax(1) != labels).float().mean())
+        # It is also small where all labels are plainly right, but few wrong ones agree with the classifiers.
+        margin = min(_STANDARD_ERRORS / max(information, 1e-12) ** 0.5, unpredicted + 3 / len(labels))
+        estimate, (lower, higher) = self.verdict_without_range.estimated_noise_rate or 0.0, self._fit.share_shifts()
+        most = estimate + higher + margin
+        if self._evidence < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
+            most = max(most, unpredicted)
+        return np.array([estimate + lower - margin, most], np.float32).clip(0, 1)
+
+
+def _sparing_last_images(verdict: Verdict) -> Verdict:
+    """A class's last images have too few peers to vouch for them, and without them it could not be learnt."""
+    ranks = rank_within(torch.from_numpy(verdict.labels) + 1, torch.from_numpy(verdict.scores)).numpy()
+    spared = verdict.scores.clip(max=0.99 * LIKELIER_THAN_NOT)
+    return verdict.rescored(np.where(ranks < _ALWAYS_KEPT, spared, verdict.scores))
 
 
 @torch.no_grad()
@@ -83,50 +111,13 @@ def fit_rule(
     tuning: Tuning = TUNING,
     *,
     find_copies: bool = True,
+    answers: np.ndarray | None = None,
 ) -> FittedRule:
-    """`groups` has a number for each image. Those of one number are judged by the other groups' labels alone."""
-    members = choose_members(features, labels, classes, groups, find_copies)
-    fit = cross_fit(members, classes, tuning)
-    findings = _Findings(labels, classes)
-    for rows, places in zip(members.rows.split(_PART), members.places.split(_PART), strict=True):
-        findings.add(rows, fit.posterior[places])
-    others = np.setdiff1d(np.arange(len(labels)), members.rows.numpy(), assume_unique=True)
-    _judge_others(fit, findings, features, others, members.folds[others])
-    findings.spare_last_images()
-    verdict = findings.verdict()
-    evidence = _evidence(fit)
-    limits = _noise_rate_range(verdict, fit, members, evidence)
-    ambiguity = float(next(iter(fit.models.values())).noise.terms.ambiguity)
-    verdict = replace(verdict, evidence=evidence, ambiguity=ambiguity, noise_rate_range=limits, folds=members.folds)
-    return FittedRule(verdict, fit)
+    """`groups` has a number for each image. Those of one number are judged by the other groups' labels alone.
 
-
-def _judge_others(fit: CrossFit, findings: _Findings, features: Stack, rows: np.ndarray, folds: np.ndarray) -> None:
-    any_model = next(iter(fit.models.values()))  # for a fold that has no member, all are out of fold
-    parts = [
-        (fit.models.get(fold, any_model), part)
-        for fold in np.unique(folds).tolist()
-        for part in torch.from_numpy(rows[folds == fold]).split(_PART)
-    ]
-    for model, part in progress(parts, "Judging the other labels", len(parts), "part"):
-        scores = model.class_scores(torch.as_tensor(features[part.numpy()]).float())
-        findings.add(part, model.noise.posterior(scores, findings.labels[part]))
-
-
-def _evidence(fit: CrossFit) -> float:
-    """The classifiers' mean confidence, from 0 for that of naming the commonest class to 1 for certainty."""
-    confidence, guessing = float(fit.prediction.amax(1).mean()), float(fit.prediction.mean(0).max())
-    return max(confidence - guessing, 0) / max(1 - guessing, 1e-6)
-
-
-def _noise_rate_range(verdict: Verdict, fit: CrossFit, members: Members, evidence: float) -> np.ndarray:
-    wrong = 1 - fit.posterior.gather(1, members.labels[:, None])[:, 0]
-    mean = float(wrong.mean())
-    # The information that a mixture's posteriors hold about its share. It is small where they are undecided.
-    information = float((wrong - mean).square().sum()) / max(mean * (1 - mean), 1e-12) ** 2
-    margin = _STANDARD_ERRORS / max(information, 1e-12) ** 0.5
-    estimate, (lower, higher) = verdict.scores[verdict.labelled].mean(), fit.share_shifts
-    most = estimate + higher + margin
-    if evidence < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
-        most = max(most, float((fit.prediction.argmax(1) != members.labels).float().mean()))
-    return np.array([estimate + lower - margin, most], np.float32).clip(0, 1)
+    `answers` are the classes that a review has found, or -1. The classifiers hear them in place of the labels.
+    """
+    folds, copies = folds_of(features, labels, classes, groups, find_copies)
+    answers = np.full_like(labels, UNLABELLED) if answers is None else answers
+    members = choose_members(features, labels, classes, folds, copies, answers)
+    return FittedRule(labels, classes, features, members, cross_fit(members, classes, tuning))

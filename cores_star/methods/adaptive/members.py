@@ -20,28 +20,40 @@ _MOST_IMAGES, _MOST_CELLS = 100_000, 2**24
 class Members:
     features: Tensor
     labels: Tensor
+    answers: Tensor
+    """The class that a person has found in a review, or -1."""
     weights: Tensor
     """With mean 1. Copies with several labels share the weight of one image."""
     own_folds: Tensor
-    rows: Tensor
     places: Tensor
-    """The images that are fitted, and the member that stands for each."""
     folds: np.ndarray
-    """Of all images."""
+    """Of all images: the member that stands for each, or -1, and its fold."""
+
+    def heard(self, soft_labels: Tensor, unheard: Tensor) -> Tensor:
+        """With the answers in their place, outside the members that are `unheard`."""
+        answers = self.answers[:, None] == torch.arange(soft_labels.shape[1])
+        return torch.where((answers.any(1) & ~unheard)[:, None], answers.float(), soft_labels)
 
 
-def choose_members(
+def folds_of(
     features: Stack, labels: np.ndarray, classes: int, groups: np.ndarray | None, find_copies: bool
-) -> Members:
-    rows = _sample(torch.from_numpy(labels), min(_MOST_IMAGES, _MOST_CELLS // classes))
-    values, copies = torch.as_tensor(features[rows]).float(), np.arange(len(labels))
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's fold, and its group of near copies."""
+    copies = np.arange(len(labels))
     if find_copies:
-        copies[rows] = len(labels) + near_copies(values)
+        rows = _sample(labels, classes)
+        copies[rows] = len(labels) + near_copies(torch.as_tensor(features[rows]).float())
     # A class that is one tight cluster looks like a burst, and could not be learnt from the other folds.
     copies = loosened(copies, labels)
     together = copies if groups is None else loosened(merged(copies, groups), labels, copies)
-    folds = assign_folds(together, labels)
+    return assign_folds(together, labels), copies
 
+
+def choose_members(
+    features: Stack, labels: np.ndarray, classes: int, folds: np.ndarray, copies: np.ndarray, answers: np.ndarray
+) -> Members:
+    rows = _sample(labels, classes)
+    values = torch.as_tensor(features[rows]).float()
     _, first, places, sizes = np.unique(
         by_label(copies[rows], labels[rows]), return_index=True, return_inverse=True, return_counts=True
     )
@@ -50,16 +62,17 @@ def choose_members(
     return Members(
         features=sums / torch.from_numpy(sizes)[:, None],
         labels=torch.from_numpy(labels[rows[first]]),
+        answers=torch.from_numpy(answers[rows[first]]),
         weights=torch.from_numpy(shares / shares.mean()).float(),
         own_folds=torch.from_numpy(folds[rows[first]]),
-        rows=torch.from_numpy(rows),
-        places=torch.from_numpy(places),
+        places=torch.full((len(labels),), -1).index_put_((torch.from_numpy(rows),), torch.from_numpy(places)),
         folds=folds,
     )
 
 
-def _sample(labels: Tensor, most: int) -> np.ndarray:
+def _sample(given: np.ndarray, classes: int) -> np.ndarray:
     """Labelled rows, with the classes in proportion."""
+    labels, most = torch.from_numpy(given), min(_MOST_IMAGES, _MOST_CELLS // classes)
     labelled = (labels != UNLABELLED).nonzero()[:, 0]
     order = torch.randperm(len(labelled), generator=torch.Generator().manual_seed(0))
     places = rank_within(labels[labelled], order) / labels[labelled].bincount()[labels[labelled]]

@@ -22,7 +22,7 @@ _ROUNDING = 2e-3
 
 def near_copies(features: Tensor) -> np.ndarray:
     """Each image's group."""
-    standard = Standardiser(features)(features)
+    standard = Standardiser.of(features)(features)
     count, size = standard.shape
     # Whitening plays down what a class has in common, and leaves what is particular to a picture.
     whitened = standard @ whitener(standard.T @ standard / count, 1 / size)
@@ -37,8 +37,7 @@ def _cells(features: Tensor, rows: Tensor) -> Iterator[Tensor]:
         yield rows
         return
     sample = features[rows[:: len(rows) // 1024]]
-    centred = sample - sample.mean(0)
-    widest = centred.T @ torch.linalg.eigh((centred @ centred.T).double()).eigenvectors[:, -1].float()
+    widest = torch.linalg.svd(sample - sample.mean(0), full_matrices=False).Vh[0]
     ordered, half = rows[(features[rows] @ widest).argsort(stable=True)], round(_SPILL * len(rows))
     yield from _cells(features, ordered[:half])
     yield from _cells(features, ordered[-half:])

@@ -11,7 +11,7 @@ from cores_star.methods.base import Rule
 from cores_star.settings.plan import Plan
 
 # In the ablation, neither the regulariser nor a frozen backbone's strong views earned their cost.
-_DEFAULTS = {"sieve.beta": 0.0, "sieve.start": 0.0, "augment.cached_views": 0}
+_DEFAULTS = {"sieve.beta": 0.0, "sieve.start": 0.0, "augment.cached_views": 0, "model.features": "auto"}
 
 
 def _extra_epochs(plan: Plan) -> int:
@@ -25,7 +25,8 @@ def adaptive_rule(tuning: Tuning) -> Rule:
     return Rule(
         stage_one=partial(AdaptiveSieve, tuning=tuning),
         stage_two=partial(AdaptiveConsistency, tuning=tuning),
-        judge=partial(examine_session, tuning=tuning),
+        judge=lambda session: examine_session(session, tuning).verdict,
+        examine=partial(examine_session, tuning=tuning),
         defaults=lambda config, classes: _DEFAULTS,
         score_meaning="the estimated probability that the label is wrong; above 0.5 it is flagged",
         extra_epochs=_extra_epochs,

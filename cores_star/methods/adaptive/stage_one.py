@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from cores_star.common.verdict import Verdict
+from cores_star.common.verdict import LIKELIER_THAN_NOT, Verdict
 from cores_star.methods.adaptive.examination import examine_session
-from cores_star.methods.adaptive.fitted_rule import THRESHOLD
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_one import Sieve, SieveEpoch
@@ -21,13 +20,13 @@ class _Epoch(SieveEpoch):
 class AdaptiveSieve(Sieve):
     """Frozen features are judged once, beforehand. A network's own are judged again after every epoch."""
 
-    threshold = THRESHOLD
+    threshold = LIKELIER_THAN_NOT
 
     def __init__(self, session: Session, tuning: Tuning) -> None:
         super().__init__(session)
         self.tuning = tuning
         if not session.inputs.in_sample:
-            self.verdict, self.first_sieving_epoch = examine_session(session, tuning), 0
+            self.verdict, self.first_sieving_epoch = examine_session(session, tuning).verdict, 0
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> SieveEpoch:
         epoch = replace(super().begin_epoch(number, generator), loss_scale=1.0)
@@ -37,5 +36,7 @@ class AdaptiveSieve(Sieve):
         return epoch.trust[index]
 
     def epoch_verdict(self, epoch: SieveEpoch) -> Verdict:
-        needed = epoch.number + 1 >= self.first_sieving_epoch or epoch.number == self.split_epoch
-        return examine_session(self.session, self.tuning) if needed and self.session.inputs.in_sample else self.verdict
+        final = epoch.number == self.split_epoch
+        if self.session.inputs.in_sample and (final or epoch.number + 1 >= self.first_sieving_epoch):
+            return examine_session(self.session, self.tuning, with_range=final).verdict
+        return self.verdict

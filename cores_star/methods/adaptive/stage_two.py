@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cores_star.common.verdict import Verdict
@@ -13,28 +12,10 @@ from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch
+from cores_star.methods.targets import targets
 
 # Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
 _FEWEST_IN_A_PASS = 16
-_ALIGNMENT_POWER, _MOST_ALIGNED = 3, 0.5
-
-
-def hedged(probabilities: Tensor, verdict: Verdict) -> Tensor:
-    """A network that is still learning overrules too many labels on ambiguous images. Each keeps a share of its say."""
-    doubt = (verdict.ambiguity or 0.0) * (1 - (verdict.evidence or 0.0)) * torch.from_numpy(verdict.labelled)[:, None]
-    label_alone = F.one_hot(torch.tensor(0), probabilities.shape[1]).float()
-    return probabilities.lerp(label_alone, doubt.float())
-
-
-def aligned(classes: Tensor, probabilities: Tensor, labels: Tensor) -> Tensor:
-    """Soft labels favour the classes that are easy to see. This draws the classes' sizes back towards the labels'.
-
-    It is bounded, since a label that attracts mistakes does overstate its class.
-    """
-    sizes = classes.flatten().bincount(probabilities.flatten(), int(labels.max()) + 1)
-    shortfall = ((labels.bincount(minlength=len(sizes)) + 1) / (sizes + 1)).log()
-    factors = (_ALIGNMENT_POWER * (shortfall - shortfall.median()).clamp(-_MOST_ALIGNED, _MOST_ALIGNED)).exp()
-    return F.normalize(probabilities * factors[classes], p=1) * probabilities.sum(1, keepdim=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +34,7 @@ class AdaptiveConsistency(Consistency):
         self.rescoring_epochs = [math.ceil(self.epochs * number / times) - 1 for number in range(1, times + 1)]
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
-        classes, probabilities = map(torch.from_numpy, self.verdict.soft_labels())
-        if self.session.inputs.in_sample:
-            probabilities = hedged(probabilities, self.verdict)
-        probabilities = aligned(classes, probabilities, self.session.labels[self.labelled])
-        classes, probabilities = classes.to(self.device), probabilities.to(self.device)
+        classes, probabilities = (part.to(self.device) for part in targets(self.verdict))
         return _Epoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
 
     def forward(self, network: nn.Module, clean: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,12 +50,11 @@ class AdaptiveConsistency(Consistency):
         """`q + (1 - sum q) * p(weak view)`: the weak view shares out what the soft labels q leave open."""
         classes, probabilities = epoch.classes[index], epoch.probabilities[index]
         left_open = 1 - probabilities.sum(1, keepdim=True)
-        targets = (weak_logits.softmax(1) * left_open).scatter_add(1, classes, probabilities)
-        return targets.clamp(min=1e-30).log()
+        return (weak_logits.softmax(1) * left_open).scatter_add(1, classes, probabilities).clamp(min=1e-30).log()
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
-        figures = super().end_epoch(network, epoch)
+        figures, last = super().end_epoch(network, epoch), epoch.number == self.epochs - 1
         if epoch.number in self.rescoring_epochs:
             # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
-            self.verdict = examine_session(self.session, self.tuning)
+            self.verdict = examine_session(self.session, self.tuning, with_range=last).verdict
         return figures

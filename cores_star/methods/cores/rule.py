@@ -19,7 +19,7 @@ def _defaults(config: Config, classes: int) -> Settings:
     beta = min(classes / 5, max(2.0, classes / 10))
     if config.preset == "fast" and not config.model.frozen:
         beta = min(beta, 2.0)  # it is at full strength after one epoch, when more would collapse a whole network
-    return {"sieve.beta": beta, "sieve.start": 0.31, "augment.cached_views": 1}
+    return {"sieve.beta": beta, "sieve.start": 0.31, "augment.cached_views": 1, "model.features": "raw"}
 
 
 PAPER = Rule(

@@ -9,10 +9,11 @@ _HTML = """<section id="patterns">
 <div><h2>Flagged share per class</h2>
 <p class="note">A class far above the others is mislabelled more often, or is hard to tell. Review it first.</p>
 <div class="scroll"><table id="per-class">
-  <thead><tr><th>Given label<th>Images<th>Kept{% if accuracy %}<th>Accuracy{% endif %}<th>Flagged<th><tbody>
+  <thead><tr><th>Given label<th>Images<th>Kept{% if recalls %}<th>Held-out recall{% endif %}<th>Flagged<th><tbody>
   {% for label, count in images.items() %}{% set share = "%.1f%%" % (100 * flagged[label] / count) %}
   <tr><td>{{ names[label] }}<td>{{ count }}<td>{{ count - flagged[label] }}
-  {% if accuracy %}<td>{{ "%.0f%%" % (100 * accuracy[names[label]]) if names[label] in accuracy }}{% endif %}
+  {% if recalls %}<td>{% if label in recalls %}{{ "{:.0%}".format(recalls[label].value) }}
+  <small>{{ "{0.low:.0%} to {0.high:.0%}".format(recalls[label]) }}</small>{% endif %}{% endif %}
   <td>{{ share }}
   <td><div class="bar" style="width: {{ share }}"></div>{% endfor %}
 </table></div></div>
@@ -44,7 +45,7 @@ def render(outcome: Outcome) -> str:
         _HTML,
         names=outcome.data.class_names,
         images=by_share,
-        accuracy=outcome.class_accuracy,
+        recalls=outcome.held_out.recalls if outcome.held_out else {},
         flagged=flagged,
         pairs=pairs.most_common(30),
     )

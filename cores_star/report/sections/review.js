@@ -4,18 +4,26 @@ let listed = [];
 let cursor = 0; // an index into `listed`, which also decides the page
 
 const isOpen = (place) => decision(place) === undefined;
+const trainingPlaces = places.filter((place) => !isHeldOut(place));
 const KINDS = {
-  flagged: (place) => data.flagged[place],
-  open: (place) => data.flagged[place] && isOpen(place),
-  audit: (place) => data.rows[place] in data.remarks,
-  reviewed: (place) => !isOpen(place),
-  unlabelled: (place) => data.given[place] === UNLABELLED,
-  all: () => true,
+  flagged: () => trainingPlaces.filter((place) => data.flagged[place]),
+  open: () => KINDS.flagged().filter(isOpen),
+  spot: spotPlaces,
+  worth: () => places.filter(isWorthALook),
+  next: () => data.labelNext.map((row) => placeOfRow.get(row)),
+  held: () => heldOutPlaces,
+  audit: () => places.filter((place) => data.rows[place] in data.remarks),
+  reviewed: () => places.filter((place) => !isOpen(place)),
+  unlabelled: () => places.filter((place) => data.given[place] === UNLABELLED),
+  all: () => trainingPlaces,
 };
 const BULK = { accept: "Accept", reject: "Reject", drop: "Drop" };
-// What an action would do to those of `some` that are undecided.
-const changesFor = (action, some) =>
-  some.filter(isOpen).map((place) => [place, ACTIONS[action](place)]).filter(([, label]) => label !== undefined);
+// What an action would do to those of `some` that are undecided. A spot check and held-out images need a look each.
+function changesFor(action, some) {
+  const open = byId("kind-filter").value === "spot" ? [] : some.filter((place) => isOpen(place) && !isHeldOut(place));
+  return open.map((place) => [place, ACTIONS[action](place)]).filter(([, label]) => label !== undefined);
+}
+
 const pageOf = (index) => Math.floor(index / PAGE_SIZE);
 const cardAt = (index) => byId("cards").querySelector(`[data-place="${listed[index]}"]`);
 
@@ -47,6 +55,8 @@ function showStatus() {
   }
   byId("undo").disabled = !undoSteps.length;
   byId("clear").disabled = !decisions.size;
+  showEstimate();
+  showHeldOutScore(byId("kind-filter").value === "held");
   document.querySelectorAll(".card").forEach(showDecision);
   showAuditDecisions();
 }
@@ -73,9 +83,9 @@ function showPage() {
 
 function applyFilters() {
   const [label, sought] = [byId("class-filter").value, byId("search").value.trim().toLowerCase()];
-  const matches = sought ? (place) => data.ids[place].toLowerCase().includes(sought) : KINDS[byId("kind-filter").value];
+  const found = sought ? places.filter((place) => data.ids[place].toLowerCase().includes(sought)) : KINDS[byId("kind-filter").value]();
   if (sought) byId("kind-filter").value = "all";
-  listed = places.filter((place) => matches(place) && (label === "" || data.given[place] === Number(label)));
+  listed = found.filter((place) => label === "" || data.given[place] === Number(label));
   groups = Map.groupBy(listed, groupOf);
   if (byId("grouped").checked) listed = [...groups.values()].sort((a, b) => b.length - a.length).flat();
   cursor = 0;
@@ -121,7 +131,7 @@ function decideAndGoOn(action) {
 
 function decideMany(action, some) {
   const changes = changesFor(action, some);
-  decide(changes);
+  decide(changes, () => false);
   byId("message").textContent = changes.length ? `Done: ${effectOf(changes)}. Undo takes it back.` : "There is nothing to do there.";
   showStatus();
 }
@@ -152,6 +162,12 @@ function undo() {
   if (listed.includes(place)) moveTo(listed.indexOf(place));
 }
 
+function startSpotCheck() {
+  [byId("kind-filter").value, byId("class-filter").value, byId("search").value, byId("grouped").checked] = ["spot", "", "", false];
+  applyFilters();
+  moveTo(listed.findIndex(isOpen));
+}
+
 function onClick({ target, detail }) {
   if (detail > 1) return; // the second half of a double click would take the first back
   const [card, header] = [target.closest(".card"), target.closest(".group")];
@@ -175,11 +191,12 @@ function onChange({ target }) {
 }
 
 const flaggedByClass = data.classes.map(() => 0);
-for (const place of places) if (data.flagged[place]) flaggedByClass[data.given[place]] += 1;
+for (const place of KINDS.flagged()) flaggedByClass[data.given[place]] += 1;
 byId("class-filter").append(...data.classes.map((name, label) => new Option(`${name} (${flaggedByClass[label]} flagged)`, label)));
 byId("search").oninput = applyFilters;
 byId("previous").onclick = () => moveTo((pageOf(cursor) - 1) * PAGE_SIZE);
 byId("next").onclick = () => moveTo((pageOf(cursor) + 1) * PAGE_SIZE);
+byId("spot-check")?.addEventListener("click", startSpotCheck);
 byId("undo").onclick = undo;
 byId("download")?.addEventListener("click", () => download(true));
 byId("export").onclick = () => download(false);
@@ -200,5 +217,5 @@ byId("review").onchange = onChange;
 byId("audit").onclick = onAuditClick;
 window.onstorage = () => (loadDecisions(), showStatus()); // the same report in another tab
 loadDecisions();
-if (!places.some(KINDS.flagged)) byId("kind-filter").value = "all";
+if (!KINDS.flagged().length) byId("kind-filter").value = "all";
 applyFilters();

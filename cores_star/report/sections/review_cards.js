@@ -31,7 +31,9 @@ function makeCard(place, large = false) {
   card.dataset.place = place;
   showPicture(part("picture"), place, large);
   part("id").textContent = part("id").title = data.ids[place];
-  part("remark").textContent = part("remark").title = data.remarks[data.rows[place]] ?? "";
+  part("remark").textContent = part("remark").title = isHeldOut(place) ? "held out" : (data.remarks[data.rows[place]] ?? "");
+  const votes = [...Map.groupBy(data.votes[data.rows[place]] ?? [], className)];
+  part("votes").textContent = votes.length ? `Votes: ${votes.map(([name, cast]) => `${cast.length} ${name}`).join(", ")}` : "";
   for (const [name, label] of Object.entries({ given, suggested })) {
     part(name).textContent = labelText(label);
     part(name).nextElementSibling.append(...(pictures.typical[label] ?? []).map((one) => embedded(one, `A typical ${className(label)}`)));
@@ -42,7 +44,6 @@ function makeCard(place, large = false) {
   }
   part(advice(place) === undefined ? "accept" : "next-best").remove();
   part("reject").disabled = given === UNLABELLED;
-  part("score").textContent = given === UNLABELLED ? "" : data.scores[place].toFixed(3);
   card.classList.toggle("flagged", Boolean(data.flagged[place]));
   part("change").append(new Option("Change to…", ""));
   // With thousands of classes, filling every card's list at once would stall the page.
@@ -62,6 +63,7 @@ function showDecision(card) {
   for (const button of card.querySelectorAll("[data-action]")) {
     button.setAttribute("aria-pressed", label !== undefined && label === ACTIONS[button.dataset.action](place));
   }
+  card.querySelector(".score").textContent = data.given[place] === UNLABELLED ? "" : score(place).toFixed(3);
   const other = label !== undefined && !card.querySelector("[aria-pressed=true]");
   if (other) listClasses(change);
   change.value = other ? label : "";

@@ -11,6 +11,7 @@ async function inflate(base64) {
 const data = await inflate(byId("rows").textContent);
 const places = data.ids.map((_, place) => place);
 const placeOfRow = new Map(data.rows.map((row, place) => [row, place]));
+const isHeldOut = (place) => data.rows[place] >= data.trainingRows;
 const outliers = new Set(data.outliers);
 const className = (label) => data.classes[label] ?? "";
 const labelText = (label) => (label === DROP ? "drop it" : className(label) || "(none)");
@@ -26,7 +27,9 @@ function advice(place) {
 // Decisions and their undoing go by the data's row, which is the same in every report on this data; the ranking is not.
 const storageKey = `cores-star:rows:${data.key}`;
 const undoKey = `cores-star:undo:${data.key}`;
+const unseenKey = `cores-star:unseen:${data.key}`;
 let decisions = new Map();
+let unseen = new Set(); // rows that were decided along with many others, and so say nothing in a spot check
 let undoSteps = [];
 const decision = (place) => decisions.get(data.rows[place]);
 
@@ -34,6 +37,7 @@ function loadDecisions() {
   try {
     decisions = new Map(JSON.parse(localStorage.getItem(storageKey) ?? "[]"));
     undoSteps = JSON.parse(localStorage.getItem(undoKey) ?? "[]");
+    unseen = new Set(JSON.parse(localStorage.getItem(unseenKey) ?? "[]"));
   } catch {
     // Without storage, decisions last until the page is closed.
   }
@@ -51,6 +55,7 @@ function store(key, value) {
 // Where room is short, the decisions come first, and then the latest steps.
 function saveDecisions() {
   store(undoKey, []);
+  store(unseenKey, [...unseen]);
   if (!store(storageKey, [...decisions])) {
     byId("message").textContent = "This browser will not keep your decisions. Export them before you close the page.";
     window.onbeforeunload = (event) => event.preventDefault();
@@ -74,7 +79,16 @@ function decideRows(changes) {
   saveDecisions();
 }
 
-const decide = (changes) => decideRows(changes.map(([place, label]) => [data.rows[place], label ?? null]));
+// `seen` says of a place whether a person has looked at that very image.
+function decide(changes, seen = () => true) {
+  const drawn = new Set(data.spotCheck?.rows);
+  for (const [place] of changes) {
+    if (seen(place)) unseen.delete(data.rows[place]);
+    else if (drawn.has(data.rows[place])) unseen.add(data.rows[place]);
+  }
+  decideRows(changes.map(([place, label]) => [data.rows[place], label ?? null]));
+}
+
 const clearDecisions = () => decideRows([...decisions.keys()].map((row) => [row, null]));
 
 // Returns the place of an image that it concerned.

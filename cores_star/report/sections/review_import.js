@@ -13,10 +13,10 @@ function parseCsv(text) {
 
 // By its longest ending, since the file may come from another machine.
 function placeFinder() {
-  const byPath = new Map(places.map((place) => [relativePath(data.ids[place]), place]));
-  return (written) => {
+  const byPath = new Map(places.map((place) => [keyOf(partOf(place), relativePath(data.ids[place])), place]));
+  return (written, part) => {
     const steps = written.trim().split(/[/\\]/);
-    return steps.map((_, start) => byPath.get(steps.slice(start).join("/"))).find((place) => place !== undefined);
+    return steps.map((_, start) => byPath.get(keyOf(part, steps.slice(start).join("/")))).find((place) => place !== undefined);
   };
 }
 
@@ -31,18 +31,21 @@ function classNumber(written) {
 // Returns what to tell the user.
 function importDecisions(text) {
   const [header, ...rows] = parseCsv(text);
-  const [label, review] = ["label", "review"].map((name) => header.findIndex((cell) => cell.trim().toLowerCase() === name));
+  const column = (name) => header.findIndex((cell) => cell.trim().toLowerCase() === name);
+  const [label, review, split, drawn] = ["label", "review", "split", "spot_check"].map(column);
   if (label < 0 || review < 0) return "That file has no label and review columns. Choose one that a report wrote.";
   const placeOf = placeFinder();
   const choiceIn = (cells) => {
     const mark = cells[review].trim().toLowerCase();
     return /^drop(ped)?$/.test(mark) ? DROP : /^(confirmed|changed)$/.test(mark) ? classNumber(cells[label]) : undefined;
   };
-  const found = rows.filter((cells) => cells[review]?.trim()).map((cells) => [placeOf(cells[0]), choiceIn(cells), cells[0]]);
+  const marked = rows.filter((cells) => cells[review]?.trim());
+  const found = marked.map((cells) => [placeOf(cells[0], cells[split]), choiceIn(cells), cells[0]]);
+  const answers = new Set(found.filter((_, index) => marked[index][drawn]?.trim()).map(([place]) => place));
   const { known = [], skipped = [] } = Object.groupBy(found, (entry) => (entry.includes(undefined) ? "skipped" : "known"));
   const differs = ([place, choice]) => decision(place) !== undefined && decision(place) !== choice;
   const conflicts = known.filter(differs);
-  decide(known.filter((entry) => !differs(entry)));
+  decide(known.filter((entry) => !differs(entry)), (place) => answers.has(place));
   if (conflicts.length) showConflicts(conflicts);
   const unknown = ` ${skipped.length} have an image, a class or a mark that is not known here, such as ${skipped[0]?.[2]}.`;
   return `Imported ${(known.length - conflicts.length).toLocaleString()} decisions.${skipped.length ? unknown : ""}`;

@@ -47,10 +47,14 @@ def _by_label(outcome: Outcome, rows: np.ndarray) -> list[np.ndarray]:
 
 
 def _by_priority(outcome: Outcome) -> list[int]:
-    """The top of the ranking, the top of each class and of the audit, so that no filter is blank, then the rest."""
+    """The top of the ranking, the top of each class and of each list, so that no filter is blank, then the rest."""
     ranking, groups = outcome.verdict.ranking, _by_label(outcome, outcome.verdict.ranking)
     per_class = min(max(_SHARED_BETWEEN_CLASSES // len(groups), 1), 6)
     in_turn = [rows[place : place + 1] for place in range(per_class) for rows in groups]
     remarked = ranking[np.isin(ranking, list(outcome.remarks))][:_REMARKED]
     rest = [ranking[: min(outcome.verdict.flagged.sum() + _UNFLAGGED, _MOST)], groups[-1][:_UNFLAGGED]]
-    return list(dict.fromkeys(np.concatenate([ranking[:_UNFLAGGED], *in_turn, remarked, *rest]).tolist()))[:_MOST]
+    lists = [outcome.spot_check, outcome.label_next[:_UNFLAGGED]]
+    if outcome.held_out:
+        lists.append(len(ranking) + outcome.held_out.verdict.ranking[:_UNFLAGGED])
+    rows = np.concatenate([ranking[:_UNFLAGGED], *in_turn, *lists, remarked, *rest])
+    return list(dict.fromkeys(rows.tolist()))[:_MOST]

@@ -1,7 +1,7 @@
 """The checks, in the order in which they run and are shown."""
 
-from cores_star.audit import duplicates, leakage, outliers, overlap, quality
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing import duplicates, leakage, outliers, overlap, quality
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.report.finding import Finding
 
 # Each is given the audit inputs and the findings of those before it.

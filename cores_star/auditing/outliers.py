@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing.class_means import least_likeness
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.common.console import counted
 from cores_star.report.finding import Finding
 
-# An outlier's likeness is below this share of the median, and this many deviations below it.
-_SHARE, _DEVIATIONS = 1 / 3, 3.0
 _FEWEST_IN_A_CLASS = 3  # the images of a smaller class have nothing to be like
 
 
@@ -17,10 +16,8 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
         columns = {"outlier": np.zeros(len(data), bool), "likeness": np.full(len(data), "")}
         return Finding(title=title, summary="not checked: it needs --preset pretrained", columns=columns)
     likeness = inputs.typicality[1]
-    median = float(np.median(likeness))
-    deviation = 1.4826 * float(np.median(np.abs(likeness - median)))
     sizes = np.append(np.bincount(data.labels[data.labelled], minlength=data.classes), len(data))
-    outlier = likeness < min(_SHARE * median, median - _DEVIATIONS * deviation)
+    outlier = likeness < least_likeness(likeness)
     outlier &= (sizes[data.labels] >= _FEWEST_IN_A_CLASS) & ~data.trusted
     outlier[list(earlier["quality"].remarks)] = False
     rows = sorted(outlier.nonzero()[0].tolist(), key=likeness.__getitem__)

@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from cores_star.audit.alignment import likeness
-from cores_star.audit.pixels import square
+from cores_star.auditing.alignment import likeness
+from cores_star.auditing.pixels import square
 from cores_star.common.console import progress
 from cores_star.common.groups import connected, firsts
 from cores_star.store.row_cache import content_keys

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from cores_star.audit.inputs import AuditInputs, members
+from cores_star.auditing.inputs import AuditInputs, members
 from cores_star.common.console import counted
 from cores_star.common.verdict import UNLABELLED
 from cores_star.report.finding import Finding

@@ -5,8 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.audit.inputs import AuditInputs
-from cores_star.audit.pixels import square
+from cores_star.auditing.inputs import AuditInputs
+from cores_star.auditing.pixels import square
 from cores_star.common.console import progress
 from cores_star.data.dataset import TrainingData
 from cores_star.report.finding import Finding

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cores_star.audit.class_means import typicality
-from cores_star.audit.copies import find_copies
-from cores_star.audit.neighbours import nearest
+from cores_star.auditing.class_means import typicality
+from cores_star.auditing.copies import find_copies
+from cores_star.auditing.neighbours import nearest
+from cores_star.common.groups import merged, numbered_groups
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.store.stacks import Stack, joined
@@ -34,6 +35,20 @@ class AuditInputs:
         """The group of each of those images, or -1."""
         held = self.data.held_out
         return find_copies(joined(self.data.images, held.images) if held else self.data.images, *self.neighbours)
+
+    @cached_property
+    def related(self) -> np.ndarray:
+        """A group for each of those images, that holds its copies and the user's group."""
+        held, copies = self.data.held_out, self.copies
+        groups = np.where(copies < 0, len(copies) + np.arange(len(copies)), copies)
+        if held is None or held.group_names is None or self.data.group_names is None:
+            return groups
+        return merged(groups, numbered_groups(np.concatenate([self.data.group_names, held.group_names])))
+
+    @cached_property
+    def leaked(self) -> np.ndarray:
+        """Whether each held-out image is related to a training image."""
+        return np.isin(self.related[len(self.data) :], self.related[: len(self.data)])
 
     @cached_property
     def typicality(self) -> tuple[np.ndarray, np.ndarray]:

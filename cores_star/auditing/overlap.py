@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import coo_array, triu
 
-from cores_star.audit.inputs import AuditInputs
+from cores_star.auditing.inputs import AuditInputs
 from cores_star.common.errors import listed
 from cores_star.common.verdict import UNLABELLED
 from cores_star.report.finding import Finding

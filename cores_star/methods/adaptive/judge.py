@@ -1,0 +1,62 @@
+"""What judges images whose labels it has not heard, and its file `rule.safetensors`."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cores_star.common.errors import reading
+from cores_star.common.verdict import Verdict
+from cores_star.methods.adaptive.class_scores import CLASSIFIERS, FittedEnsemble, Standardiser
+from cores_star.methods.adaptive.findings import verdict_of
+from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
+from cores_star.methods.adaptive.tuning import Tuning
+from cores_star.store.stacks import Stack
+from cores_star.store.tensor_files import prefixed, read_tensors, section, write_tensors
+
+_REMEDY = "Delete it, and the model is scored without judging the labels."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judge:
+    class_scores: FittedEnsemble
+    noise: NoiseModel
+    slope: float = 1.0
+    offset: float = 0.0
+    """What a spot check has made of the log odds."""
+
+    def posterior(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.noise.posterior(self.class_scores(features.float()), labels)
+
+    @torch.no_grad()
+    def verdict(self, features: Stack, labels: np.ndarray) -> Verdict:
+        def posterior(rows: Tensor) -> Tensor:
+            return self.posterior(torch.as_tensor(features[rows.numpy()]), torch.from_numpy(labels[rows.numpy()]))
+
+        return verdict_of(labels, len(self.noise.log_label_counts), posterior).recalibrated(self.slope, self.offset)
+
+
+def save_judge(path: Path, judge: Judge) -> None:
+    noise, ensemble = judge.noise, judge.class_scores
+    geometry = {name: torch.as_tensor(value) for name, value in vars(noise.geometry).items()}
+    tensors = prefixed("geometry", geometry) | prefixed("terms", vars(noise.terms))
+    tensors |= prefixed("standardiser", vars(ensemble.standardiser)) | {"log_label_counts": noise.log_label_counts}
+    for number, weights in enumerate(ensemble.weights):
+        tensors |= prefixed(f"classifier.{number}", weights)
+    write_tensors(path, "rule", tensors, {"tuning": asdict(noise.tuning), "slope": judge.slope, "offset": judge.offset})
+
+
+def load_judge(path: Path) -> Judge:
+    tensors, header, _ = read_tensors(path, "rule", _REMEDY)
+    with reading(path, "rule file", _REMEDY):
+        noise = NoiseModel(
+            geometry=Geometry(**section("geometry", tensors)),  # type: ignore[arg-type]
+            terms=Terms(**section("terms", tensors)),
+            log_label_counts=tensors["log_label_counts"],
+            tuning=Tuning(**header["tuning"]),
+        )
+        weights = [section(f"classifier.{number}", tensors) for number in range(len(CLASSIFIERS))]
+        ensemble = FittedEnsemble(Standardiser(**section("standardiser", tensors)), weights)
+        return Judge(class_scores=ensemble, noise=noise, slope=header["slope"], offset=header["offset"])

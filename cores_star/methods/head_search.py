@@ -1,0 +1,143 @@
+"""A linear head's penalty and its treatment of rare classes, by cross-validation against the verdict's soft labels.
+
+The folds keep copies and groups together. Their heads are solved exactly, which the loop's head comes close to.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cores_star.common.console import progress
+from cores_star.common.groups import assign_folds
+from cores_star.common.verdict import Verdict
+from cores_star.methods.targets import dense_soft_labels, targets
+from cores_star.store.stacks import Stack
+
+MOST_CROSS_VALIDATED = 100_000  # a head cannot learn more images by heart
+_ENOUGH_SCORED = 3000
+_STRENGTHS = (1000, 300, 100, 30, 10, 3)  # the penalty times the number of images
+_USUAL_STRENGTH = 100
+_TEMPERATURES = np.geomspace(0.1, 3, 12).tolist()
+_BALANCES = (0.0, 0.25, 0.5, 0.75, 1.0)
+_BALANCE_COST = 0.003  # of accuracy
+_STEPS, _BIAS_SCALE, _MOST_CELLS = 15, 5.0, 2**21
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadChoice:
+    penalty: float
+    balance: float = 0.0
+    """How much of the classes' log frequencies is taken off the logits."""
+    shift: Tensor
+    """That, for each class."""
+    heads: dict[int, tuple[Tensor, Tensor]]
+    """The weights and biases of the heads that have not seen a fold."""
+    folds: Tensor
+
+    def start(self, head: nn.Linear) -> None:
+        """An untrained head begins at the mean of the folds' heads, since a small set has few steps to get there."""
+        if self.heads and not head.weight.any():
+            weight, bias = (torch.stack(parts).mean(0) for parts in zip(*self.heads.values(), strict=True))
+            head.load_state_dict({"weight": weight, "bias": bias})
+
+    def logits(self, fold: int, features: Stack, rows: Tensor) -> Tensor:
+        """By the head that has not seen that fold, and without the shift."""
+        return F.linear(_normalised(features, rows), *self.heads[fold])
+
+
+def _normalised(features: Stack, rows: Tensor) -> Tensor:
+    return F.layer_norm(torch.as_tensor(features[rows.numpy()]), features.shape[1:])
+
+
+class _Fold:
+    """Logistic regression on the other folds' targets."""
+
+    def __init__(self, inputs: Tensor, classes: Tensor, probabilities: Tensor, held: Tensor, count: int) -> None:
+        self.inputs, self.held, self.classes = inputs, held, classes
+        self.taught = probabilities * ~held[:, None]
+        self.weights = torch.zeros(inputs.shape[1], count)
+
+    def solve(self, penalty: float) -> None:
+        count, total = self.weights.shape[1], self.taught.sum().clamp(min=1e-6)
+        penalties = F.pad(torch.full((len(self.weights) - 1, 1), penalty), (0, 0, 0, 1))  # none for the bias
+        scales = (self.inputs.square().mean(0)[:, None] / (3 * count) + penalty).rsqrt()  # for like curvatures
+        free = (self.weights / scales).requires_grad_()
+
+        def loss() -> Tensor:
+            weights = free.detach() * scales
+            value, gradient = (penalties * weights.square()).sum() / 2, penalties * weights
+            for rows in torch.arange(len(self.inputs)).split(max(_MOST_CELLS // count, 1)):
+                part = slice(int(rows[0]), int(rows[-1]) + 1)
+                classes, taught = self.classes[part], self.taught[part] / total
+                log_predicted = (self.inputs[part] @ weights).log_softmax(1)
+                value -= (log_predicted.gather(1, classes) * taught).sum()
+                errors = (log_predicted.exp_() * taught.sum(1, keepdim=True)).scatter_add_(1, classes, -taught)
+                gradient += self.inputs[part].T @ errors
+            free.grad = gradient * scales
+            return value
+
+        torch.optim.LBFGS([free], max_iter=_STEPS, tolerance_change=1e-5, line_search_fn="strong_wolfe").step(loss)
+        self.weights = free.detach() * scales
+
+    def logits(self) -> Tensor:
+        return self.inputs[self.held] @ self.weights
+
+
+def choose_head(features: Stack, verdict: Verdict, count: int, *, all_folds: bool = False) -> HeadChoice:
+    """`count` is the number of classes."""
+    rows = torch.from_numpy(verdict.labelled.nonzero()[0])
+    # Splits from before version 3, and other rules, have no folds.
+    numbers = assign_folds(np.arange(len(verdict.labels)), verdict.labels) if verdict.folds is None else verdict.folds
+    fold_of = torch.from_numpy(np.where(verdict.labelled, numbers, -1))
+    if len(rows) > MOST_CROSS_VALIDATED:
+        return HeadChoice(penalty=_USUAL_STRENGTH / len(rows), shift=torch.zeros(count), heads={}, folds=fold_of)
+
+    inputs = F.pad(_normalised(features, rows), (0, 1), value=_BIAS_SCALE)
+    classes, taught = (part[rows] for part in targets(verdict))
+    folds = {n: _Fold(inputs, classes, taught, fold_of[rows] == n, count) for n in fold_of[rows].unique().tolist()}
+    searched = dict(list(folds.items())[: math.ceil(_ENOUGH_SCORED * len(folds) / len(rows))])
+    scored = torch.cat([rows[fold.held] for fold in searched.values()])
+    truth = dense_soft_labels(verdict, scored, count)
+
+    best = math.inf
+    for strength in progress(_STRENGTHS, "Choosing the head", len(_STRENGTHS), "try"):
+        for fold in searched.values():
+            fold.solve(strength / len(rows))
+        found = torch.cat([fold.logits() for fold in searched.values()])
+        error, found_temperature = least_brier(found, truth)
+        if error >= best:
+            break
+        best, penalty, logits, temperature = error, strength / len(rows), found, found_temperature
+        solved = {number: fold.weights for number, fold in searched.items()}
+    for number in folds.keys() - solved.keys() if all_folds else ():
+        for _ in range(2):  # from nothing, since the other heads have seen this fold
+            folds[number].solve(penalty)
+        solved[number] = folds[number].weights
+
+    log_sizes = (classes.flatten().bincount(taught.flatten(), count) + 1).log().float()
+    full_shift = temperature * (log_sizes.mean() - log_sizes)
+    balance = _balance(logits, full_shift, truth)
+    heads = {number: (weights[:-1].T, _BIAS_SCALE * weights[-1]) for number, weights in sorted(solved.items())}
+    return HeadChoice(penalty=penalty, balance=balance, shift=balance * full_shift, heads=heads, folds=fold_of)
+
+
+def least_brier(logits: Tensor, truth: Tensor) -> tuple[float, float]:
+    """With its temperature. It follows accuracy more closely than the log loss, and is steadier than accuracy."""
+    return min((float(((logits / value).softmax(1) - truth).square().sum(1).mean()), value) for value in _TEMPERATURES)
+
+
+def _balance(logits: Tensor, full_shift: Tensor, truth: Tensor) -> float:
+    """The one with the best balanced accuracy, of those that cost next to no accuracy."""
+    sizes, figures = truth.sum(0), {}
+    for balance in _BALANCES:
+        predicted = (logits + balance * full_shift).argmax(1)
+        hits = predicted.bincount(truth.gather(1, predicted[:, None])[:, 0], len(sizes))
+        figures[balance] = float(hits.sum()) / len(truth), float((hits / (sizes + 1)).mean())
+    least = figures[0.0][0] - _BALANCE_COST
+    return max(
+        (balance for balance in figures if figures[balance][0] >= least), key=lambda balance: figures[balance][1]
+    )
