@@ -41,10 +41,12 @@ def home(tmp_path_factory):
     table("cyrillic.csv", "path,label,note", "{path},{label},фото", "cp1251")
     table("far/away/from/names.csv", "path,label", "{label}/{name},{label}")
     table("either/names.csv", "path,label", "{label}/{name},{label}")
-    for copy in ("either/small", "either/large", "tables/part_1"):
+    for copy in ("either/small", "either/large"):
         shutil.copytree(home / "photos", home / copy)
+    for label in ("red", "green"):
+        shutil.copytree(home / "photos" / label, home / "tables/images", dirs_exist_ok=True)
     for name in ("first", "second"):
-        table(f"tables/{name}.csv", "path,label", "part_1/{label}/{name},{label}")
+        table(f"tables/{name}.csv", "path,label", "images/{name},{label}")
     workbook = openpyxl.Workbook()
     for sheet in (workbook.active, workbook.create_sheet("final")):
         for row in [("path", "label"), *pairs]:

@@ -14,7 +14,7 @@ from cores_star.common.verdict import Verdict
 
 _SIZE = 100
 _BIN = 0.25  # of log odds
-_LEAST_WEIGHT = 0.05
+_EVEN_SHARE = 1 / 3  # of the draws
 _SLOPE_DEVIATION, _OFFSET_DEVIATIONS = 0.35, (0.25, 1.5)
 _REACH, _STEPS = 5, 41  # the grid, in deviations
 _DEGREES_OF_FREEDOM = 3
@@ -27,7 +27,8 @@ def draw(verdict: Verdict, reviewed: np.ndarray, seed: int) -> np.ndarray:
     if verdict.probabilities is None or not len(rows):
         return rows[:0]
     scores, random = verdict.scores[rows].astype(float), np.random.default_rng(seed)
-    reach = np.sqrt(scores * (1 - scores)).clip(min=_LEAST_WEIGHT).cumsum()
+    doubt = scores * (1 - scores) + 1e-9
+    reach = ((1 - _EVEN_SHARE) * doubt / doubt.mean() + _EVEN_SHARE).cumsum()
     chosen = np.unique(reach.searchsorted((np.arange(_SIZE) + random.random()) / _SIZE * reach[-1]))
     return random.permutation(rows[chosen])
 

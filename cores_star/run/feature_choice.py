@@ -26,6 +26,7 @@ _MOST_IMAGES = 10_000
 _RIDGE = 0.1
 # Richer features also see the background and the camera, which cross-validation rewards and new photos do not.
 _LEAST_GAIN = 0.01  # for each step
+_GAIN_BY_CHANCE = 0.4  # over the root of the images, about one standard error of a gain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,8 @@ def choose_features(pooled: Stack, data: TrainingData, classifier: Classifier, a
         output = features[:, : widths["output"]].numpy()
         folds = folds_of(output, labels, data.classes, groups if groups is None else groups[known], True)[0]
         scores = {name: _score(projection(features), labels, folds) for name, projection in projections.items()}
-        chosen = max(scores, key=lambda name: scores[name] - _LEAST_GAIN * list(scores).index(name))
+        step = max(_LEAST_GAIN, _GAIN_BY_CHANCE / len(labels) ** 0.5)
+        chosen = max(scores, key=lambda name: scores[name] - step * list(scores).index(name))
     return FeatureChoice(pooling=chosen, projection=projections[chosen], scores=scores, backbone=key)
 
 

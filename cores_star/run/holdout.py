@@ -45,7 +45,7 @@ def copies_together(
             "Nothing can be held out: each group of near copies holds all of a class. Add other images, name a test "
             "set with --data.test, or accept a flattering score with --data.no_copies_together."
         )
-    say(f"The images fall into {len(np.unique(groups)):,} groups of near copies. None of them is split.")
+    say(f"The images fall into {len(np.unique(groups)):,} groups of very similar ones. None is split.")
     if lost := np.setdiff1d(data.labels[drawn], data.labels[held]).tolist():
         warn(
             f"No image of {listed([repr(data.class_names[label]) for label in lost])} is held out, since their groups "
