@@ -26,6 +26,7 @@ from cores_star.methods.two_stages import star
 from cores_star.report.decision_rates import decision_rates
 from cores_star.run.calibration import calibrate
 from cores_star.run.label_next import label_next
+from cores_star.settings.flat import Settings
 
 _DRAWS = 40
 _TEN = [f"cifar10/{labels}/5000" for labels in ("aggregate", "worker1", "worker2", "worker3", "worst")]
@@ -98,7 +99,7 @@ def _budget(case: Case, seed: int) -> Figures:
 def _required(case: Case, seed: int) -> Figures:
     """Of the second and the third largest class."""
     second, third = np.bincount(case.labels).argsort()[::-1][1:3].tolist()
-    asked = {
+    asked: dict[str, tuple[Settings, str]] = {
         "Error, at most 5": ({"require.error": 0.05}, "wrong, of the others"),
         "Recall, at least 95": ({"require.recall": f"{second}=0.95"}, f"recall of {second}"),
         "Precision, at least 95": ({"require.precision": f"{third}=0.95"}, f"precision of {third}"),

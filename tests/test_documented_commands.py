@@ -13,6 +13,7 @@ from cores_star.cli import main as command_line
 from cores_star.cli.flags import parse_flags
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.flat import given_settings
+from cores_star.settings.presets import usual_preset
 
 
 def documented():
@@ -27,7 +28,7 @@ def check_recipe(name, words, more=None):
     recipe = given_settings(import_module(f"cores_star.recipes.{name}").CONFIG)
     flags = parse_flags(recipe, words, "")[1] | (more or {})
     if "split" not in flags:  # its settings are in a file that an earlier command writes
-        assert resolve_run(recipe, {"preset": "fast"} | flags, None, None, False).preset
+        assert resolve_run(recipe, {"preset": usual_preset(recipe | flags)} | flags, None, None, False).preset
 
 
 @pytest.mark.parametrize("words", list(documented()))
