@@ -17,12 +17,13 @@ from cores_star.data.listing import locate
 from cores_star.report.outcome import Outcome
 
 _MOST_FLAGS = 10_000
+# Below the image, the choices would be out of sight.
 _INTERFACE = """<View>
   <Header value="$note"/>
-  <Image name="image" value="$image" maxWidth="600px"/>
   <Choices name="choice" toName="image" showInline="true" required="true">
 {choices}
   </Choices>
+  <Image name="image" value="$image" maxWidth="600px"/>
 </View>
 """
 
