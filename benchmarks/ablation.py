@@ -26,6 +26,7 @@ NUMBERS: dict[str, dict[str, float]] = {
     "no class tilt": {"class_tilt": 0.0},
     "free tilt": {"tilt_prior": 0.0},
     "fixed tilt": {"tilt_prior": 10.0},
+    "free sizes": {"size_prior": 0.0},
     "no allowance for few images": {"few_images": 0.0},
     "free pairs": {"spread": 5.0},
 }

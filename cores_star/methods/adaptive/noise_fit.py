@@ -34,6 +34,7 @@ class NoiseFit:
         by_fold = [sample[members.own_folds[sample] == fold] for fold in geometries]
         rows = pad_sequence(by_fold, batch_first=True, padding_value=-1)
         self.real, self.labels, self.weights = rows >= 0, members.labels[rows], members.weights[rows] * (rows >= 0)
+        self.root_label_sizes = (members.labels[sample].bincount(members.weights[sample], self.classes) + 1).sqrt()
         seen = [geometry.standard(scores[:, own]) for geometry, own in zip(geometries.values(), rows, strict=True)]
         self.standard, self.looks = (torch.stack(parts) for parts in zip(*seen, strict=True))
         resemblances = torch.stack([geometry.resemblance for geometry in geometries.values()])
@@ -63,11 +64,17 @@ class NoiseFit:
 
     def loss(self, terms: Terms) -> Tensor:
         """In nats."""
-        misfit = -(self.weights * (self._joint(terms).sum(-1) + 1e-12).log()).sum()  # -sum log P(label | image)
+        joint = self._joint(terms)
+        likelihoods = joint.sum(-1) + 1e-12
+        misfit = -(self.weights * likelihoods.log()).sum()  # -sum log P(label | image)
+        # Where mistakes run between lookalikes, the labels would be as likely if one class swallowed the other.
+        sizes = torch.einsum("fik,fi->k", joint, self.weights / likelihoods)
+        drift = self.tuning.size_prior * terms.ambiguity * ((sizes + 1).sqrt() - self.root_label_sizes).square().sum()
         # The labels cannot tell ambiguous mistakes from the classifiers' doubt, so this prior grows with the images.
         ambiguity = self.tuning.tilt_prior * (1 - terms.ambiguity).square()
         shortfall = (self.least_lead - (terms.weights * self.leads).sum()).relu() / (1 + self.least_lead)
-        return misfit + self._priors(terms) + self._occam(terms) + self.images * (ambiguity + shortfall.square())
+        priors = self._priors(terms) + self._occam(terms) + self.images * (ambiguity + shortfall.square())
+        return misfit + drift + priors
 
     def _priors(self, terms: Terms) -> Tensor:
         normal = [

@@ -17,6 +17,8 @@ class Tuning:
     """How far they lean towards the classes that its whole class looks like."""
     tilt_prior: float = 0.005
     """The cost, in nats an image, of finding that the mistakes do not lean at all."""
+    size_prior: float = 0.5
+    """The cost, in nats, of a squared difference of 1 between the roots of a class's size and of its label's."""
     few_images: float = 3.0
     """With this many images a class, half of a resemblance is the classifiers' own error."""
     spread: float = 0.25
