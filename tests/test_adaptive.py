@@ -1,6 +1,8 @@
 """The adaptive rule on made-up features, where the truth is known."""
 
+import copy
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,8 +18,9 @@ from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive import class_scores, findings, members, near_copies
 from cores_star.methods.adaptive.class_scores import Ensemble
 from cores_star.methods.adaptive.fitted_rule import fit_rule
+from cores_star.methods.adaptive.noise_fit import NoiseFit
 from cores_star.methods.adaptive.tuning import TUNING
-from cores_star.methods.targets import aligned, hedged
+from cores_star.methods.targets import hedged
 
 
 def judge(features, labels, groups=None):
@@ -180,13 +183,17 @@ def test_the_public_function_takes_logits(classes):
     assert f1_score(labels != true, wrong_label_probability(3 * logits, labels.int()) > 0.5) > 0.9
 
 
-def test_alignment_gives_a_shrunken_class_back_some_of_its_doubtful_images():
-    labels = torch.arange(300) % 3
-    classes = torch.stack([labels, (labels + 1) % 3], 1)
-    probabilities = torch.where(labels[:, None] == 0, torch.tensor([0.4, 0.5]), torch.tensor([1.0, 0.0]))
-    found = aligned(classes, probabilities, labels)
-    assert found[0, 0] > found[0, 1] and torch.allclose(found.sum(1), probabilities.sum(1))
-    assert torch.equal(found[1:3], probabilities[1:3])
+def test_a_class_that_swallows_another_costs_more_than_the_labels_say(monkeypatch):
+    features, labels, _ = clusters([200] * 4, 0.1)
+    fits, search = [], NoiseFit.search
+    monkeypatch.setattr(NoiseFit, "search", lambda fit, start: fits.append(fit) or search(fit, start))
+    terms = fit_rule(features, labels, 4).judge.noise.terms
+    free = copy.copy(fits[-1])
+    free.tuning = replace(TUNING, size_prior=0.0)
+    fair = replace(terms, ambiguity=torch.tensor(1.0))
+    swallowed = replace(fair, offsets=torch.tensor([0.0, -30, 0, 0]))
+    costs = [float(fits[-1].loss(each) - free.loss(each)) for each in (fair, swallowed)]
+    assert costs[0] < 1 and costs[1] > 50
 
 
 @pytest.mark.parametrize(("ambiguity", "say"), [(1.0, 0.4), (0.0, 0.0), (None, 0.0)])
