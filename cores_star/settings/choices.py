@@ -50,7 +50,17 @@ _READING_TABLES = (
     "sheet",
     "encoding",
 )
-_READING_FILES = ("image_size", "fit", "pixel_range", "include", "exclude", "class_names", "class_level", "unknown")
+_READING_FILES = (
+    "image_size",
+    "fit",
+    "pixel_range",
+    "include",
+    "exclude",
+    "class_names",
+    "class_level",
+    "unlabelled_folder",
+    "unknown",
+)
 SOURCE_KINDS = {
     "files": Entry("image files", reads=tuple(f"data.{name}" for name in (*_READING_TABLES, *_READING_FILES))),
     "arrays": Entry("images that are decoded already"),

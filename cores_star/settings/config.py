@@ -71,6 +71,8 @@ class DataConfig(Section):
     """A file that names numeric labels, one a line, from 0."""
     class_level: int | None = None
     """Which folder names the class: 1 is the top one, -1 the innermost. None: found and announced."""
+    unlabelled_folder: str = "no_label"
+    """A folder of this name is no class, as in CVAT's export. Empty: none."""
     unknown: str = ""
     """Labels that mean "no label", separated by commas."""
     include: str = "*"

@@ -19,7 +19,7 @@ def settings_from_version_1(settings: Settings) -> Settings:
 def settings_from_version_2(settings: Settings) -> Settings:
     """Likewise."""
     added: Settings = {"model.features": "raw", "model.thawed_blocks": None}
-    return added | {"data.annotator_column": "", "data.copies_together": False} | settings
+    return added | {"data.annotator_column": "", "data.copies_together": False, "data.unlabelled_folder": ""} | settings
 
 
 def verdict_from_version_2(arrays: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -10,8 +10,6 @@ from cores_star.data.parts import part_named, part_within, with_parts
 from cores_star.data.sources.folder_tables import labelled_by_table
 from cores_star.settings.config import DataConfig
 
-_UNLABELLED_FOLDER = "no_label"  # CVAT's
-
 
 def list_folder(folder: Path, settings: DataConfig) -> Listing | None:
     if not folder.is_dir():
@@ -45,17 +43,17 @@ def _under(root: Path, listing: Listing) -> Listing:
 
 
 def _list_part(folder: Path, settings: DataConfig) -> Listing:
-    listing = labelled_by_table(folder, _by_folders(list_images(folder), settings.class_level), settings)
+    listing = labelled_by_table(folder, _by_folders(list_images(folder), settings), settings)
     if not listing.ids:
         raise CoresStarError(f"{folder} holds no images. Expected JPEG, PNG or another format that Pillow reads.")
     return listing
 
 
-def _by_folders(listing: Listing, level: int | None) -> Listing:
+def _by_folders(listing: Listing, settings: DataConfig) -> Listing:
     """Images beside the class folders are unlabelled."""
     chains = [tuple(image.split("/")[:-1]) for image in listing.ids]
-    distinct = {chain for chain in set(chains) if chain and _UNLABELLED_FOLDER not in chain}
-    if level is None:
+    distinct = {chain for chain in set(chains) if chain and settings.unlabelled_folder not in chain}
+    if (level := settings.class_level) is None:
         level = -1 if _innermost_are_classes(distinct) else 1
         if any(len(chain) > 1 for chain in distinct):
             tops, inner = len({chain[0] for chain in distinct}), len({chain[-1] for chain in distinct})
