@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -17,6 +18,7 @@ _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for 
 _MOST_CELLS, _FEWEST_A_CLASS = 2**20, 10  # the few shared terms are learnt as well from a sample
 _RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
 _DEGREES_OF_FREEDOM = 3
+_ROOT_BY_CHANCE = 0.5  # the deviation of a count's square root
 
 
 class NoiseFit:
@@ -69,7 +71,8 @@ class NoiseFit:
         misfit = -(self.weights * likelihoods.log()).sum()  # -sum log P(label | image)
         # Where mistakes run between lookalikes, the labels would be as likely if one class swallowed the other.
         sizes = torch.einsum("fik,fi->k", joint, self.weights / likelihoods)
-        drift = self.tuning.size_prior * terms.ambiguity * ((sizes + 1).sqrt() - self.root_label_sizes).square().sum()
+        steps = F.softshrink((sizes + 1).sqrt() - self.root_label_sizes, _ROOT_BY_CHANCE)
+        drift = self.tuning.size_prior * terms.ambiguity * steps.square().sum()
         # The labels cannot tell ambiguous mistakes from the classifiers' doubt, so this prior grows with the images.
         ambiguity = self.tuning.tilt_prior * (1 - terms.ambiguity).square()
         shortfall = (self.least_lead - (terms.weights * self.leads).sum()).relu() / (1 + self.least_lead)
