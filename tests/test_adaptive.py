@@ -1,6 +1,7 @@
 """The adaptive rule on made-up features, where the truth is known."""
 
 import copy
+import itertools
 import warnings
 from dataclasses import replace
 
@@ -181,6 +182,17 @@ def test_confusing_lookalikes_is_no_evidence_against_right_labels():
 def test_the_public_function_takes_logits(classes):
     logits, labels, true = map(torch.from_numpy, clusters([1000 // classes] * classes, 0.3, dimensions=classes))
     assert f1_score(labels != true, wrong_label_probability(3 * logits, labels.int()) > 0.5) > 0.9
+
+
+def test_a_trial_step_that_overflows_is_taken_back(monkeypatch):
+    features, labels, true = clusters([60] * 4, 0.1, apart=6)
+    calls, loss = itertools.count(1), NoiseFit.loss
+
+    def overflowing(fit, terms):
+        return loss(fit, terms) * (np.nan if torch.is_grad_enabled() and next(calls) == 3 else 1)
+
+    monkeypatch.setattr(NoiseFit, "loss", overflowing)
+    assert f1_score(labels != true, judge(features, labels).flagged) > 0.9
 
 
 def test_a_class_that_swallows_another_costs_more_than_the_labels_say(monkeypatch):

@@ -20,8 +20,9 @@ from cores_star.engine.board import Board
 
 def log():
     with closing(Board(Path("log"), 0)) as board:
+        board.epoch({"stage": "sieve", "loss": 2.0}, 1)  # a curve is written once it has moved
         time.sleep(0.002)  # until its thread waits for work
-        traced(lambda: board.epoch({"stage": "sieve", "loss": 1.0}, 1))
+        traced(lambda: board.epoch({"stage": "sieve", "loss": 1.0}, 2))
 
 def decode():
     traced(lambda: [*in_parallel(time.sleep, [0.001] * 2, 2)])

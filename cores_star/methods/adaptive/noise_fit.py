@@ -13,7 +13,7 @@ from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
 from cores_star.methods.adaptive.separation import separation
 from cores_star.methods.adaptive.tuning import Tuning
 
-_STEPS, _SETTLED_NATS = 25, 0.02
+_STEPS, _SETTLED_NATS, _HOPELESS_LOSS = 25, 0.02, 1e6
 _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for every pair of classes
 _MOST_CELLS, _FEWEST_A_CLASS = 2**20, 10  # the few shared terms are learnt as well from a sample
 _RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
@@ -120,6 +120,8 @@ class NoiseFit:
         def mean_loss() -> Tensor:
             optimiser.zero_grad()
             value = self.loss(terms()) / self.images
+            if not value.isfinite():  # a trial step has overflowed, and NaN would not turn the search back
+                return torch.tensor(_HOPELESS_LOSS)
             value.backward()
             return value.detach()
 
