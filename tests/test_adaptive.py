@@ -1,7 +1,6 @@
 """The adaptive rule on made-up features, where the truth is known."""
 
 import copy
-import itertools
 import warnings
 from dataclasses import replace
 
@@ -186,10 +185,10 @@ def test_the_public_function_takes_logits(classes):
 
 def test_a_trial_step_that_overflows_is_taken_back(monkeypatch):
     features, labels, true = clusters([60] * 4, 0.1, apart=6)
-    calls, loss = itertools.count(1), NoiseFit.loss
+    loss = NoiseFit.loss
 
     def overflowing(fit, terms):
-        return loss(fit, terms) * (np.nan if torch.is_grad_enabled() and next(calls) == 3 else 1)
+        return loss(fit, terms) * (np.nan if terms.log_weights.max() > 0.7 else 1)
 
     monkeypatch.setattr(NoiseFit, "loss", overflowing)
     assert f1_score(labels != true, judge(features, labels).flagged) > 0.9
