@@ -88,11 +88,10 @@ class _Candidate:
         return candidate
 
 
-def cross_fit(members: Members, classes: int, tuning: Tuning) -> CrossFit:
+def cross_fit(members: Members, classes: int, tuning: Tuning, *, in_sample: bool) -> CrossFit:
     ensemble, given = Ensemble(members.features, tuning), F.one_hot(members.labels, classes).float()
-    best, rival_shares = _best_candidate(
-        _Round(ensemble, members, lambda fold, rows: _distrusted(ensemble, given * ~rows[:, None], tuning), tuning)
-    )
+    first = _Round(ensemble, members, lambda fold, rows: _distrusted(ensemble, given * ~rows[:, None], tuning), tuning)
+    best, rival_shares = _best_candidate(first, in_sample)
     last, terms, fit, share = best.round, best.terms, best.round.fit, best.share
 
     def share_shifts() -> tuple[float, float]:
@@ -113,15 +112,16 @@ def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
     return soft_labels
 
 
-def _best_candidate(first: _Round) -> tuple[_Candidate, list[float]]:
+def _best_candidate(first: _Round, in_sample: bool) -> tuple[_Candidate, list[float]]:
     """Weak classifiers on right labels look much like sharp ones on mostly wrong labels, so both are tried.
 
     Unless its classes fall into clusters, the harsher must be clearly likelier to win. If the two are about as
     likely, the loser's share is returned too.
     """
     mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
-    # Of a large set, the harsher can lead at first and still end far behind.
-    out_of_reach = max(_HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE * first.fit.images)
+    # Of a large set, the harsher can lead at first and still end far behind. On features that have learnt the labels
+    # it always does, since refits teach the milder what they have memorised.
+    out_of_reach = max(_HOPELESS_NATS, 0 if in_sample else _HOPELESS_NATS_AN_IMAGE * first.fit.images)
     if not -_HOPELESS_NATS < mild.loss - harsh.loss < out_of_reach or mild.share > _SAME_SHARE * harsh.share:
         return min(mild, harsh, key=lambda candidate: candidate.loss).refitted(), []
     mild, harsh = mild.refitted(), harsh.refitted()

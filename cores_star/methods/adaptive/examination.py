@@ -28,20 +28,19 @@ class Examination:
 def examine_session(session: Session, tuning: Tuning, *, with_range: bool = True) -> Examination:
     def work() -> Examination:
         features = session.features()
-        # A network that learns the labels draws each class together, copies or not.
-        options = {"find_copies": not session.inputs.in_sample, "with_range": with_range}
+        options = {"in_sample": session.inputs.in_sample, "with_range": with_range}
         return session.runtime.on_main(lambda: examine(features, session.data, tuning, **options))
 
     return session.remembered("examination", (session.features_key(), with_range), work)
 
 
 def examine(
-    features: Stack, data: TrainingData, tuning: Tuning = TUNING, *, find_copies: bool = True, with_range: bool = True
+    features: Stack, data: TrainingData, tuning: Tuning = TUNING, *, in_sample: bool = False, with_range: bool = True
 ) -> Examination:
     """The noise is fitted to the labels as first given: a review takes out the plain mistakes that betray the rest."""
     first, answers = data.labels_before_review(data.class_names), np.where(data.trusted, data.labels, UNLABELLED)
     fitted = one_vote_each(data.votes, first) if data.votes else first
-    rule = fit_rule(features, fitted, data.classes, data.groups, tuning, find_copies=find_copies, answers=answers)
+    rule = fit_rule(features, fitted, data.classes, data.groups, tuning, in_sample=in_sample, answers=answers)
     verdict = rule.verdict if with_range or data.spot_checked.any() else rule.verdict_without_range
     judge, annotators = rule.judge, list[Annotator]()
     if data.votes:
