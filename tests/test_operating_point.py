@@ -13,7 +13,7 @@ from PIL import Image
 
 from cores_star.auditing import class_means
 from cores_star.cli.main import main
-from cores_star.run.requirements import operating_point
+from cores_star.run.requirements import label_doubts, operating_point
 from cores_star.settings.config import RequireConfig
 
 NAMES = ["sound", "crack", "dent, small"]
@@ -39,6 +39,12 @@ def test_rates_hold_together_on_new_images_without_much_to_spare():
         assert torch.isin(decided[true == label], torch.tensor([label, -1])).float().mean() >= rate
     assert (true[decided == 1] == 1).float().mean() >= 0.9 and not warnings
     assert 0.005 < (decided != true)[decided >= 0].float().mean() <= 0.02 and (decided < 0).float().mean() < 0.35
+
+
+@pytest.mark.parametrize("required", [{"error": 0.05}, {"recall": "crack=0.95", "error": 0.2}])
+def test_more_flags_than_a_rate_allows_errors_call_for_a_review(required):
+    assert "Review the flags" in label_doubts(RequireConfig(**required), 0.06)[0]
+    assert not label_doubts(RequireConfig(**required), 0.04)
 
 
 def test_a_rate_that_the_images_cannot_vouch_for_says_how_many_would():

@@ -18,7 +18,7 @@ from cores_star.methods.base import Session
 from cores_star.methods.fine_tuning import fine_tuned
 from cores_star.methods.targets import dense_soft_labels
 from cores_star.models.operating_point import TO_A_PERSON
-from cores_star.run.requirements import operating_point
+from cores_star.run.requirements import label_doubts, operating_point
 
 _MOST_SCORED = 10_000
 _WIDEST_FACTOR = 10
@@ -44,6 +44,7 @@ def calibrate(session: Session, verdict: Verdict) -> Calibration | None:
     if session.plan.require.asked:
         probabilities = (logits / temperature).softmax(1)
         point, warnings = operating_point(session.plan.require, probabilities, truth, session.data.class_names)
+        warnings += label_doubts(session.plan.require, float(verdict.flagged[verdict.labelled].mean()))
         left = float((point.decide(probabilities) == TO_A_PERSON).float().mean())
     classifier.spec = replace(classifier.spec, temperature=temperature, operating_point=point)
     return Calibration(accuracy=right / len(rows), left_to_a_person=left, warnings=warnings)

@@ -60,6 +60,17 @@ def operating_point(
     return OperatingPoint(claims=claims, needs=needs.tolist(), promises=promises), warnings
 
 
+def label_doubts(required: RequireConfig, flagged_share: float) -> list[str]:
+    """Where the sieve overrules a label it sides with the model, so the model's errors there go uncounted."""
+    rates = [*required.rates("recall").values(), *required.rates("precision").values(), 1 - (required.error or 1)]
+    if flagged_share <= 1 - max(rates):
+        return []
+    return [
+        f"{flagged_share:.1%} of the labels are flagged, which is more than the errors that --require allows, so its "
+        "rates may be missed. Review the flags and train again."
+    ]
+
+
 def _limits_on_errors(required: RequireConfig, class_names: list[str]) -> Iterator[tuple[str, list[int], float]]:
     """In words, the decisions that it concerns, and the share of them that may be wrong."""
     for name, rate in required.rates("precision").items():
