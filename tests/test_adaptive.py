@@ -212,3 +212,12 @@ def test_a_weak_network_leaves_an_ambiguous_label_some_say(ambiguity, say):
     verdict = Verdict.from_scores(np.array([0, -1]), np.ones(2), 0.5, evidence=0.6, ambiguity=ambiguity)
     found = hedged(torch.tensor([[0.0, 1.0]] * 2), verdict)
     assert found.flatten().tolist() == pytest.approx([say, 1 - say, 0, 1])
+
+
+def test_a_pair_that_holds_all_of_its_classes_mistakes_is_not_charged_for_fitting_chance(monkeypatch):
+    features, labels, _ = clusters([300] * 4, 0.1)
+    fits, search = [], NoiseFit.search
+    monkeypatch.setattr(NoiseFit, "search", lambda fit, start: fits.append(fit) or search(fit, start))
+    terms = replace(fit_rule(features, labels, 4).judge.noise.terms, rate=torch.tensor(1.0))
+    paired = replace(terms, by_pair=50 * torch.eye(4)[[1, 0, 3, 2]])
+    assert fits[-1]._occam(paired) < fits[-1]._occam(terms) / 3

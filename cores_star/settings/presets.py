@@ -9,6 +9,8 @@ from cores_star.settings.plan import Plan
 
 _SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 _AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
+# A weak network overrules right labels, and then never learns them. So stage one hears every label until it is good.
+_LATE_SIEVE = {"start": 1.0}
 
 
 def _both_stages(**optimiser: object) -> Settings:
@@ -16,9 +18,8 @@ def _both_stages(**optimiser: object) -> Settings:
 
 
 _PRESETS: dict[Preset, Settings] = {
-    "fast": {},
-    # Stage two can correct little that stage one has got wrong, so stage one hears every label until it is good.
-    "standard": {"model": {"width": 64}, "sieve": {"start": 1.0}, "consistency": {"strong_clean": True}},
+    "fast": {"sieve": _LATE_SIEVE},
+    "standard": {"model": {"width": 64}, "sieve": _LATE_SIEVE, "consistency": {"strong_clean": True}},
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
         "augment": _AUTHORS_VIEWS,

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cores_star.common.console import progress
-from cores_star.common.verdict import UNLABELLED
+from cores_star.common.verdict import LIKELIER_THAN_NOT, UNLABELLED
 from cores_star.methods.adaptive.class_scores import Ensemble
 from cores_star.methods.adaptive.judge import Judge
 from cores_star.methods.adaptive.members import Members
@@ -115,18 +115,20 @@ def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
 def _best_candidate(first: _Round, in_sample: bool) -> tuple[_Candidate, list[float]]:
     """Weak classifiers on right labels look much like sharp ones on mostly wrong labels, so both are tried.
 
-    Unless its classes fall into clusters, the harsher must be clearly likelier to win. If the two are about as
-    likely, the loser's share is returned too.
+    Where the labels cannot rule out the loser, its share is returned too.
     """
     mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
-    # Of a large set, the harsher can lead at first and still end far behind. On features that have learnt the labels
-    # it always does, since refits teach the milder what they have memorised.
-    out_of_reach = max(_HOPELESS_NATS, 0 if in_sample else _HOPELESS_NATS_AN_IMAGE * first.fit.images)
+    # A network was trained to make the milder likely, so its likelihood proves nothing. On right labels the harsher
+    # falls back by itself, since the plainest images show no mistakes. That takes some images that are plain.
+    if in_sample and harsh.share < LIKELIER_THAN_NOT:
+        return harsh.refitted(), [mild.share] if mild.loss < harsh.loss + _DECISIVE_NATS else []
+    # Of a large set, the harsher can lead at first and still end far behind.
+    out_of_reach = max(_HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE * first.fit.images)
     if not -_HOPELESS_NATS < mild.loss - harsh.loss < out_of_reach or mild.share > _SAME_SHARE * harsh.share:
         return min(mild, harsh, key=lambda candidate: candidate.loss).refitted(), []
     mild, harsh = mild.refitted(), harsh.refitted()
     gain = mild.loss - harsh.loss
-    needed = _DECISIVE_NATS * max(1 - harsh.round.fit.least_lead, 0)
+    needed = _DECISIVE_NATS * (1 - harsh.round.fit.least_lead)  # clusters speak for the harsher
     winner, loser = (harsh, mild) if gain > needed else (mild, harsh)
     return winner, [loser.share] if abs(gain) < _DECISIVE_NATS else []
 

@@ -30,22 +30,22 @@ class NoiseFit:
         self.log_label_counts = (members.labels.bincount(members.weights, self.classes) + 1).log().float()
         most = max(_MOST_CELLS // self.classes, _FEWEST_A_CLASS * self.classes)
         sample = torch.randperm(images, generator=torch.Generator().manual_seed(0))[:most]
-        self.images, self.counts = len(sample), members.labels[sample].bincount(minlength=self.classes)
+        self.images, self.counts = len(sample), members.labels[sample].bincount(members.weights[sample], self.classes)
 
         # [folds, images], with shorter folds filled up by rows of no weight.
         by_fold = [sample[members.own_folds[sample] == fold] for fold in geometries]
         rows = pad_sequence(by_fold, batch_first=True, padding_value=-1)
-        self.real, self.labels, self.weights = rows >= 0, members.labels[rows], members.weights[rows] * (rows >= 0)
-        self.root_label_sizes = (members.labels[sample].bincount(members.weights[sample], self.classes) + 1).sqrt()
+        self.labels, self.weights = members.labels[rows], members.weights[rows] * (rows >= 0)
         seen = [geometry.standard(scores[:, own]) for geometry, own in zip(geometries.values(), rows, strict=True)]
         self.standard, self.looks = (torch.stack(parts) for parts in zip(*seen, strict=True))
         resemblances = torch.stack([geometry.resemblance for geometry in geometries.values()])
         self.geometry = replace(next(iter(geometries.values())), resemblance=resemblances)
-        self.leads, self.least_lead = separation(self.standard.transpose(0, 1)[:, self.real])
+        self.leads, self.least_lead = separation(self.standard.transpose(0, 1)[:, rows >= 0])
 
     def start(self, log_weight: float, rate: float) -> Terms:
         """A label on many images that look like other classes attracts mistakes, and overstates its class."""
-        agreed = self.labels[(self.looks.argmax(-1) == self.labels) & self.real].bincount(minlength=self.classes)
+        agrees = self.looks.argmax(-1) == self.labels
+        agreed = self.labels.flatten().bincount((self.weights * agrees).flatten(), self.classes)
         strays, offsets = (self.counts - agreed + 1).log(), ((agreed + 1) / (self.counts + 1)).log()
         return Terms(
             log_weights=torch.full((len(self.leads),), log_weight),
@@ -71,7 +71,7 @@ class NoiseFit:
         misfit = -(self.weights * likelihoods.log()).sum()  # -sum log P(label | image)
         # Where mistakes run between lookalikes, the labels would be as likely if one class swallowed the other.
         sizes = torch.einsum("fik,fi->k", joint, self.weights / likelihoods)
-        steps = F.softshrink((sizes + 1).sqrt() - self.root_label_sizes, _ROOT_BY_CHANCE)
+        steps = F.softshrink((sizes + 1).sqrt() - (self.counts + 1).sqrt(), _ROOT_BY_CHANCE)
         drift = self.tuning.size_prior * terms.ambiguity * steps.square().sum()
         # The labels cannot tell ambiguous mistakes from the classifiers' doubt, so this prior grows with the images.
         ambiguity = self.tuning.tilt_prior * (1 - terms.ambiguity).square()
@@ -94,14 +94,12 @@ class NoiseFit:
 
     def _occam(self, terms: Terms) -> Tensor:
         """What those terms gain by fitting chance, by Laplace's approximation. Left in, it would pass for noise."""
-        transition = (
-            self.model(terms, replace(self.geometry, resemblance=self.geometry.resemblance[0]))
-            .typical_log_odds()
-            .softmax(1)
-        )
+        geometry = replace(self.geometry, resemblance=self.geometry.resemblance[0])
+        transition = self.model(terms, geometry).typical_log_odds().softmax(1)
         mistakes = self.counts[:, None] * transition * (1 - torch.eye(self.classes))
+        of_pairs, of_classes = _information(mistakes), _information(mistakes.sum(1))
         variance = self.tuning.spread**2 * _DEGREES_OF_FREEDOM / (_DEGREES_OF_FREEDOM + 1)
-        return (variance * _flat([mistakes, mistakes.sum(0), mistakes.sum(1)])).log1p().sum() / 2
+        return (variance * _flat([of_pairs, of_pairs.sum(0), of_classes])).log1p().sum() / 2
 
     def search(self, start: Terms, *, fixed: str | None = None, steps: int = _STEPS) -> Terms:
         # These factors give all terms a like curvature, which speeds the search and leaves its goal alone.
@@ -145,3 +143,8 @@ class NoiseFit:
 
 def _flat(parts: list[Tensor]) -> Tensor:
     return torch.cat([part.flatten() for part in parts])
+
+
+def _information(counts: Tensor) -> Tensor:
+    """Fisher's, on each count's log share of its row. One that holds all of the row has nothing left to fit."""
+    return counts * (1 - F.normalize(counts, p=1, dim=-1))
