@@ -231,7 +231,7 @@ class SieveConfig(Section):
     ramp_end: float = 0.4
     """Share of the stage at which beta is fully on."""
     start: float | None = None
-    """Share of the stage after which samples can be rejected. None: the rule's choice."""
+    """Share of the stage after which samples can be rejected. None: the rule's choice, or from the number of images."""
     split_at: float = 1.0
     """Share of the stage at which the split is taken."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)

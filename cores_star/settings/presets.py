@@ -9,8 +9,6 @@ from cores_star.settings.plan import Plan
 
 _SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 _AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
-# A weak network overrules right labels, and then never learns them. So stage one hears every label until it is good.
-_LATE_SIEVE = {"start": 1.0}
 
 
 def _both_stages(**optimiser: object) -> Settings:
@@ -18,8 +16,8 @@ def _both_stages(**optimiser: object) -> Settings:
 
 
 _PRESETS: dict[Preset, Settings] = {
-    "fast": {"sieve": _LATE_SIEVE},
-    "standard": {"model": {"width": 64}, "sieve": _LATE_SIEVE, "consistency": {"strong_clean": True}},
+    "fast": {},
+    "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
         "augment": _AUTHORS_VIEWS,
@@ -65,7 +63,8 @@ _THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour 
 _SECONDS_A_THAWED_PASS = 0.16
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
-# Epochs of the two stages for 50,000 images.
+_USUAL_IMAGES = 50_000
+# Epochs of the two stages for that many.
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
     "standard": (10, 14),
@@ -121,10 +120,13 @@ def thawed_minutes(images: int, side: int) -> int:
 
 def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
     """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
-    stretch = min(max(math.sqrt(50_000 / images), 1), 2)
+    stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
     first, second = _EPOCHS[config.preset or "fast"]
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
-    derived = defaults | {
+    # A weak network overrules right labels, and then never learns them. But it soon memorises a small set's wrong ones.
+    start = min(round(images / _USUAL_IMAGES, 2), 1.0) if config.model.name == "fastnet" else 0.0
+    derived: Settings = {"sieve.start": start} | defaults
+    derived |= {
         "sieve.epochs": round(first * stretch),
         "sieve.batch_size": batch_size,
         "consistency.epochs": round(second * stretch),

@@ -88,10 +88,10 @@ class _Candidate:
         return candidate
 
 
-def cross_fit(members: Members, classes: int, tuning: Tuning, *, in_sample: bool) -> CrossFit:
+def cross_fit(members: Members, classes: int, tuning: Tuning, *, lean_harsh: bool) -> CrossFit:
     ensemble, given = Ensemble(members.features, tuning), F.one_hot(members.labels, classes).float()
     first = _Round(ensemble, members, lambda fold, rows: _distrusted(ensemble, given * ~rows[:, None], tuning), tuning)
-    best, rival_shares = _best_candidate(first, in_sample)
+    best, rival_shares = _best_candidate(first, lean_harsh)
     last, terms, fit, share = best.round, best.terms, best.round.fit, best.share
 
     def share_shifts() -> tuple[float, float]:
@@ -112,15 +112,14 @@ def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
     return soft_labels
 
 
-def _best_candidate(first: _Round, in_sample: bool) -> tuple[_Candidate, list[float]]:
+def _best_candidate(first: _Round, lean_harsh: bool) -> tuple[_Candidate, list[float]]:
     """Weak classifiers on right labels look much like sharp ones on mostly wrong labels, so both are tried.
 
     Where the labels cannot rule out the loser, its share is returned too.
     """
     mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
-    # A network was trained to make the milder likely, so its likelihood proves nothing. On right labels the harsher
-    # falls back by itself, since the plainest images show no mistakes. That takes some images that are plain.
-    if in_sample and harsh.share < LIKELIER_THAN_NOT:
+    # On right labels the harsher falls back by itself, if some images are plain and show no mistakes.
+    if lean_harsh and harsh.share < LIKELIER_THAN_NOT:
         return harsh.refitted(), [mild.share] if mild.loss < harsh.loss + _DECISIVE_NATS else []
     # Of a large set, the harsher can lead at first and still end far behind.
     out_of_reach = max(_HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE * first.fit.images)

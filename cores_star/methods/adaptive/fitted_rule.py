@@ -111,16 +111,15 @@ def fit_rule(
     tuning: Tuning = TUNING,
     *,
     find_copies: bool = True,
-    in_sample: bool = False,
+    lean_harsh: bool = False,
     answers: np.ndarray | None = None,
 ) -> FittedRule:
     """`groups` has a number for each image. Those of one number are judged by the other groups' labels alone.
 
     `answers` are the classes that a review has found, or -1. The classifiers hear them in place of the labels.
-    Features are `in_sample` if their network was trained on these labels.
+    With `lean_harsh`, the harsher fit wins even where it is the less likely, unless it rejects most labels.
     """
-    # A network that learns the labels draws each class together, copies or not.
-    folds, copies = folds_of(features, labels, classes, groups, find_copies and not in_sample)
+    folds, copies = folds_of(features, labels, classes, groups, find_copies)
     answers = np.full_like(labels, UNLABELLED) if answers is None else answers
     members = choose_members(features, labels, classes, folds, copies, answers)
-    return FittedRule(labels, classes, features, members, cross_fit(members, classes, tuning, in_sample=in_sample))
+    return FittedRule(labels, classes, features, members, cross_fit(members, classes, tuning, lean_harsh=lean_harsh))

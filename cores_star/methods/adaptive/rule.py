@@ -2,21 +2,20 @@
 
 from functools import partial
 
-from cores_star.engine.schedules import milestone
 from cores_star.methods.adaptive.examination import examine_session
-from cores_star.methods.adaptive.stage_one import AdaptiveSieve
+from cores_star.methods.adaptive.stage_one import AdaptiveSieve, unsieved_epochs
 from cores_star.methods.adaptive.stage_two import AdaptiveConsistency
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.methods.base import Rule
 from cores_star.settings.plan import Plan
 
 # In the ablation, neither the regulariser nor a frozen backbone's strong views earned their cost.
-_DEFAULTS = {"sieve.beta": 0.0, "sieve.start": 0.0, "augment.cached_views": 0, "model.features": "auto"}
+_DEFAULTS = {"sieve.beta": 0.0, "augment.cached_views": 0, "model.features": "auto"}
 
 
 def _extra_epochs(plan: Plan) -> int:
     """Judging a network's features takes a forward pass over all images, a third of an epoch's work."""
-    unjudged = max(milestone(plan.sieve.start, plan.sieve.epochs) - 1, 0)
+    unjudged = max(unsieved_epochs(plan) - 1, 0)
     passes = plan.sieve.epochs - unjudged + min(plan.consistency.reviews, plan.consistency.epochs)
     return 0 if plan.model.frozen else round(passes / 3)
 

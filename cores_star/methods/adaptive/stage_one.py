@@ -10,6 +10,7 @@ from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_one import Sieve, SieveEpoch
+from cores_star.settings.plan import Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,14 +18,20 @@ class _Epoch(SieveEpoch):
     trust: Tensor
 
 
+def unsieved_epochs(plan: Plan) -> int:
+    """Unlike the paper's rule, it needs no epoch of sieving for a verdict, so this may be all of them."""
+    return int(plan.sieve.start * plan.sieve.epochs + 0.5)
+
+
 class AdaptiveSieve(Sieve):
-    """Frozen features are judged once, beforehand. A network's own are judged again after every epoch."""
+    """Frozen features are judged once, beforehand. A network's own are judged before each epoch that sieves."""
 
     threshold = LIKELIER_THAN_NOT
 
     def __init__(self, session: Session, tuning: Tuning) -> None:
         super().__init__(session)
         self.tuning = tuning
+        self.first_sieving_epoch = unsieved_epochs(session.plan)
         if not session.inputs.in_sample:
             self.verdict, self.first_sieving_epoch = examine_session(session, tuning).verdict, 0
 
@@ -38,5 +45,5 @@ class AdaptiveSieve(Sieve):
     def epoch_verdict(self, epoch: SieveEpoch) -> Verdict:
         final = epoch.number == self.split_epoch
         if self.session.inputs.in_sample and (final or epoch.number + 1 >= self.first_sieving_epoch):
-            return examine_session(self.session, self.tuning, with_range=final).verdict
+            return examine_session(self.session, self.tuning, with_range=final, trained=final).verdict
         return self.verdict
