@@ -12,6 +12,7 @@ from helpers import clusters
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_predict
+from sklearn.neural_network import MLPClassifier
 
 from cores_star import find_label_issues, wrong_label_probability
 from cores_star.common.verdict import Verdict
@@ -221,3 +222,14 @@ def test_a_pair_that_holds_all_of_its_classes_mistakes_is_not_charged_for_fittin
     terms = replace(fit_rule(features, labels, 4).judge.noise.terms, rate=torch.tensor(1.0))
     paired = replace(terms, by_pair=50 * torch.eye(4)[[1, 0, 3, 2]])
     assert fits[-1]._occam(paired) < fits[-1]._occam(terms) / 3
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("apart", "rate"), [(2.5, 0.3), (2.5, 0), (0, 0)])
+def test_a_network_that_has_learnt_the_labels_does_not_vouch_for_them(apart, rate):
+    inputs, labels, true = clusters([200] * 10, rate, apart=apart)
+    network = MLPClassifier((32,), max_iter=60, learning_rate_init=0.01, random_state=0).fit(inputs, labels)
+    features = np.maximum(inputs @ network.coefs_[0] + network.intercepts_[0], 0).astype(np.float32)
+    verdict, wrong = fit_rule(features, labels, 10, find_copies=False, lean_harsh=True).verdict, labels != true
+    assert f1_score(wrong, verdict.flagged) > 0.75 if rate else verdict.clean.mean() > 0.97
+    assert verdict.noise_rate_range[0] - 0.01 <= wrong.mean() <= verdict.noise_rate_range[1]

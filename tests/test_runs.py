@@ -22,6 +22,8 @@ from cores_star import load_model, load_split
 from cores_star.cli.main import main
 from cores_star.data import loading
 from cores_star.data.sources.digits import load_digits
+from cores_star.methods.adaptive.stage_one import unsieved_epochs
+from cores_star.run.resolve import make_plan, resolve_run
 
 
 def test_a_run_leaves_files_that_agree_with_each_other(digits_run):
@@ -82,6 +84,32 @@ def test_the_split_alone_gives_the_whole_runs_weights(flags):
     again = run_recipe("digits", "--split", whole / "split.npz")
     assert_same_result(whole, again)
     assert list(metrics_of(again)["stages"]) == ["consistency"]
+
+
+@pytest.mark.parametrize(
+    ("images", "flags", "expected"),
+    [
+        (1400, {}, 0),
+        (1400, {"preset": "standard"}, 0),
+        (50_000, {}, 4),
+        (50_000, {"sieve.epochs": 13}, 4),
+        (50_000, {"preset": "standard"}, 10),
+        (50_000, {"preset": "full"}, 0),
+    ],
+)
+def test_sieving_waits_only_where_the_network_is_too_small_to_memorise(images, flags, expected):
+    config = resolve_run({"data.name": "arrays", "preset": "fast"}, flags, None, None, False)
+    assert unsieved_epochs(make_plan(config, images, 10)) == expected
+
+
+def test_a_stage_without_sieving_still_ends_in_a_split():
+    run = run_recipe("digits", *TINY, "--method", "cores", "--sieve.start", 1, "--noise.kind", "symmetric")
+    assert metrics_of(run)["stages"]["sieve"]["kept_share"] == 1 and load_split(run).scores.std() > 0
+
+
+def test_training_on_the_split_does_not_narrow_its_range(digits_run):
+    (low, high), split = metrics_of(digits_run)["noise_rate_range"], load_split(digits_run)
+    assert low <= split.noise_rate_range[0] < split.noise_rate_range[1] <= high
 
 
 def test_stage_one_alone_can_be_continued(digits_run):

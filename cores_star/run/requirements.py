@@ -62,8 +62,7 @@ def operating_point(
 
 def label_doubts(required: RequireConfig, flagged_share: float) -> list[str]:
     """Where the sieve overrules a label it sides with the model, so the model's errors there go uncounted."""
-    rates = [*required.rates("recall").values(), *required.rates("precision").values(), 1 - (required.error or 1)]
-    if flagged_share <= 1 - max(rates):
+    if flagged_share <= min(required.allowed_errors):
         return []
     return [
         f"{flagged_share:.1%} of the labels are flagged, which is more than the errors that --require allows, so its "

@@ -123,11 +123,12 @@ def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
     first, second = _EPOCHS[config.preset or "fast"]
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
+    epochs = config.sieve.epochs or round(first * stretch)
     # A weak network overrules right labels, and then never learns them. But it soon memorises a small set's wrong ones.
-    start = min(round(images / _USUAL_IMAGES, 2), 1.0) if config.model.name == "fastnet" else 0.0
-    derived: Settings = {"sieve.start": start} | defaults
+    unsieved = first * images / _USUAL_IMAGES if config.model.name == "fastnet" else 0
+    derived: Settings = {"sieve.start": min(round(unsieved / epochs, 3), 1.0)} | defaults
     derived |= {
-        "sieve.epochs": round(first * stretch),
+        "sieve.epochs": epochs,
         "sieve.batch_size": batch_size,
         "consistency.epochs": round(second * stretch),
         "consistency.batch_size": round(batch_size * 0.75),

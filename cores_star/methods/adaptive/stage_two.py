@@ -1,8 +1,9 @@
 """Stage two, with every label re-scored now and then, and with consistency targets that heed the verdict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,7 +29,7 @@ class _Epoch(ConsistencyEpoch):
 class AdaptiveConsistency(Consistency):
     def __init__(self, session: Session, verdict: Verdict, weight: float | None, tuning: Tuning) -> None:
         super().__init__(session, verdict, weight)
-        self.tuning = tuning
+        self.tuning, self.split = tuning, verdict
         # Frozen features would only get stage one's verdict again.
         times = min(self.plan.consistency.reviews, self.epochs) if session.inputs.in_sample else 0
         self.rescoring_epochs = [math.ceil(self.epochs * number / times) - 1 for number in range(1, times + 1)]
@@ -56,5 +57,15 @@ class AdaptiveConsistency(Consistency):
         figures, last = super().end_epoch(network, epoch), epoch.number == self.epochs - 1
         if epoch.number in self.rescoring_epochs:
             # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
-            self.verdict = examine_session(self.session, self.tuning, with_range=last).verdict
+            self.verdict = _no_surer_than(
+                self.split, examine_session(self.session, self.tuning, with_range=last).verdict
+            )
         return figures
+
+
+def _no_surer_than(split: Verdict, verdict: Verdict) -> Verdict:
+    """A network that was trained on the split bears it out, right or wrong. So the split's range still holds."""
+    if split.noise_rate_range is None or verdict.noise_rate_range is None:
+        return verdict
+    limits = np.concatenate([split.noise_rate_range, verdict.noise_rate_range])
+    return replace(verdict, noise_rate_range=np.array([limits.min(), limits.max()]))
