@@ -32,6 +32,8 @@ class CrossFit:
     """By fold. Each one's classifiers have not heard that fold's labels."""
     scores: Tensor
     """The members' class scores, out of fold."""
+    fitted: int
+    """How many of the members the noise was fitted to."""
     share_shifts: Callable[[], tuple[float, float]]
     """How much lower and higher the share of wrong labels comes out in other fits that the labels allow."""
 
@@ -99,7 +101,7 @@ def cross_fit(members: Members, classes: int, tuning: Tuning, *, lean_harsh: boo
         return min(shifts), max(shifts)
 
     judges = {fold: last.judge(terms, fold) for fold in last.held}
-    return CrossFit(judges=judges, scores=last.out_of_fold, share_shifts=share_shifts)
+    return CrossFit(judges=judges, scores=last.out_of_fold, fitted=fit.images, share_shifts=share_shifts)
 
 
 def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:

@@ -84,7 +84,7 @@ class FittedRule:
         wrong = 1 - self._of_members(labels).gather(1, labels[:, None])[:, 0]
         mean = float(wrong.mean())
         # The information that a mixture's posteriors hold about its share. It is small where they are undecided.
-        information = float((wrong - mean).square().sum()) / max(mean * (1 - mean), 1e-12) ** 2
+        information = self._fit.fitted * float((wrong - mean).square().mean()) / max(mean * (1 - mean), 1e-12) ** 2
         unpredicted = float((self._prediction.argmax(1) != labels).float().mean())
         # It is also small where all labels are plainly right, but few wrong ones agree with the classifiers.
         margin = min(_STANDARD_ERRORS / max(information, 1e-12) ** 0.5, unpredicted + 3 / len(labels))
