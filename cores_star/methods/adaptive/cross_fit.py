@@ -119,7 +119,8 @@ def _best_candidate(first: _Round, lean_harsh: bool) -> tuple[_Candidate, list[f
 
     Where the labels cannot rule out the loser, its share is returned too.
     """
-    mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in (_MILD_START, _HARSH_START))
+    starts = progress([_MILD_START, _HARSH_START], "Fitting the noise", 2, "start")
+    mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in starts)
     # On right labels the harsher falls back by itself, if some images are plain and show no mistakes.
     if lean_harsh and harsh.share < LIKELIER_THAN_NOT:
         return harsh.refitted(), [mild.share] if mild.loss < harsh.loss + _DECISIVE_NATS else []
@@ -137,4 +138,5 @@ def _best_candidate(first: _Round, lean_harsh: bool) -> tuple[_Candidate, list[f
 def _shares_by_ambiguity(fit: NoiseFit, terms: Terms) -> list[float]:
     """The labels say least about how far the mistakes follow the picture, and the share depends on it most."""
     starts = [replace(terms, ambiguity=(terms.ambiguity + way * _AMBIGUITY_MARGIN).relu()) for way in (-1, 1)]
-    return [fit.wrong_share(fit.search(start, fixed="ambiguity", steps=_MARGIN_STEPS)) for start in starts]
+    shown = progress(starts, "Finding the range", len(starts), "fit")
+    return [fit.wrong_share(fit.search(start, fixed="ambiguity", steps=_MARGIN_STEPS)) for start in shown]
