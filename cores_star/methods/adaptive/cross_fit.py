@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cores_star.common.console import progress
-from cores_star.common.verdict import LIKELIER_THAN_NOT, UNLABELLED
+from cores_star.common.verdict import UNLABELLED
 from cores_star.methods.adaptive.class_scores import Ensemble
 from cores_star.methods.adaptive.judge import Judge
 from cores_star.methods.adaptive.members import Members
@@ -23,6 +23,7 @@ _REFITS, _DISTRUSTFUL_ROUNDS = 3, 2
 _MILD_START, _HARSH_START = {"log_weight": -1.0, "rate": -1.0}, {"log_weight": 0.6, "rate": 3.0}
 _DECISIVE_NATS, _HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE = 5, 15, 0.005
 _SAME_SHARE = 0.8
+_NEARLY_GUESSES = 0.75  # of the share that would be wrong if the labels were drawn by lot
 _AMBIGUITY_MARGIN, _MARGIN_STEPS = 0.3, 12
 
 
@@ -122,7 +123,7 @@ def _best_candidate(first: _Round, lean_harsh: bool) -> tuple[_Candidate, list[f
     starts = progress([_MILD_START, _HARSH_START], "Fitting the noise", 2, "start")
     mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in starts)
     # On right labels the harsher falls back by itself, if some images are plain and show no mistakes.
-    if lean_harsh and harsh.share < LIKELIER_THAN_NOT:
+    if lean_harsh and harsh.share < _NEARLY_GUESSES * (1 - 1 / first.fit.classes):
         return harsh.refitted(), [mild.share] if mild.loss < harsh.loss + _DECISIVE_NATS else []
     # Of a large set, the harsher can lead at first and still end far behind.
     out_of_reach = max(_HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE * first.fit.images)

@@ -117,7 +117,7 @@ def fit_rule(
     """`groups` has a number for each image. Those of one number are judged by the other groups' labels alone.
 
     `answers` are the classes that a review has found, or -1. The classifiers hear them in place of the labels.
-    With `lean_harsh`, the harsher fit wins even where it is the less likely, unless it rejects most labels.
+    With `lean_harsh`, the harsher fit wins even where it is the less likely, unless it takes the labels for guesses.
     """
     folds, copies = folds_of(features, labels, classes, groups, find_copies)
     answers = np.full_like(labels, UNLABELLED) if answers is None else answers
