@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+import torch
 from helpers import TINY, run_recipe, write_photos
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import expect, sync_playwright
@@ -52,6 +53,7 @@ def tiny_vit(tmp_path_factory):
     """The same from transformers, at a native size that the runs do not use."""
     from transformers import ViTConfig, ViTForImageClassification
 
+    torch.manual_seed(0)  # or the weights would depend on which tests ran before
     folder = tmp_path_factory.mktemp("vit")
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     ViTForImageClassification(ViTConfig(image_size=56, patch_size=14, initializer_range=0.2, **sizes)).save_pretrained(

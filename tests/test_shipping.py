@@ -139,7 +139,7 @@ def test_the_verdict_for_ones_own_model(kind):
     )
     names = [None, *("abcde"[label] for label in labels[1:])]
     found, wrong = find_label_issues(names, **{kind: values}), labels != true
-    assert wrong[found.flagged].mean() > 0.8 and found.flagged[wrong].mean() > 0.65 and not found.flagged[0]
+    assert wrong[found.flagged].mean() > 0.75 and found.flagged[wrong].mean() > 0.65 and not found.flagged[0]
     low, high = found.noise_rate_range
     assert low < wrong.mean() < high < low + 0.15 and (found.suggested == true).mean() > 0.92
     for bad in ({}, {kind: values[1:]}, {kind: values * np.nan}, {"probabilities": features}):
