@@ -195,10 +195,16 @@ def test_a_trial_step_that_overflows_is_taken_back(monkeypatch):
     assert f1_score(labels != true, judge(features, labels).flagged) > 0.9
 
 
-def test_a_class_that_swallows_another_costs_more_than_the_labels_say(monkeypatch):
+@pytest.fixture
+def fits(monkeypatch):
+    """Every NoiseFit that is searched."""
+    seen, search = [], NoiseFit.search
+    monkeypatch.setattr(NoiseFit, "search", lambda fit, start: seen.append(fit) or search(fit, start))
+    return seen
+
+
+def test_a_class_that_swallows_another_costs_more_than_the_labels_say(fits):
     features, labels, _ = clusters([200] * 4, 0.1)
-    fits, search = [], NoiseFit.search
-    monkeypatch.setattr(NoiseFit, "search", lambda fit, start: fits.append(fit) or search(fit, start))
     terms = fit_rule(features, labels, 4).judge.noise.terms
     free = copy.copy(fits[-1])
     free.tuning = replace(TUNING, size_prior=0.0)
@@ -215,10 +221,8 @@ def test_a_weak_network_leaves_an_ambiguous_label_some_say(ambiguity, say):
     assert found.flatten().tolist() == pytest.approx([say, 1 - say, 0, 1])
 
 
-def test_a_pair_that_holds_all_of_its_classes_mistakes_is_not_charged_for_fitting_chance(monkeypatch):
+def test_a_pair_that_holds_all_of_its_classes_mistakes_is_not_charged_for_fitting_chance(fits):
     features, labels, _ = clusters([300] * 4, 0.1)
-    fits, search = [], NoiseFit.search
-    monkeypatch.setattr(NoiseFit, "search", lambda fit, start: fits.append(fit) or search(fit, start))
     terms = replace(fit_rule(features, labels, 4).judge.noise.terms, rate=torch.tensor(1.0))
     paired = replace(terms, by_pair=50 * torch.eye(4)[[1, 0, 3, 2]])
     assert fits[-1]._occam(paired) < fits[-1]._occam(terms) / 3

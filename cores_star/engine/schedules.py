@@ -5,9 +5,14 @@ import math
 from cores_star.settings.plan import OptimiserPlan
 
 
+def epochs_in(fraction: float, epochs: int) -> int:
+    """Halves round up, unlike with `round`."""
+    return int(fraction * epochs + 0.5)
+
+
 def milestone(fraction: float, epochs: int) -> int:
     """The epoch, counted from 0, that a fraction of the stage names."""
-    return min(int(fraction * epochs + 0.5), epochs - 1)
+    return min(epochs_in(fraction, epochs), epochs - 1)
 
 
 def learning_rate_at(progress: float, optimiser: OptimiserPlan) -> float:

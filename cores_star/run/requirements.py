@@ -10,13 +10,13 @@ from torch import Tensor
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import TrainingData
 from cores_star.models.operating_point import NEVER, OperatingPoint
-from cores_star.settings.config import RequireConfig
+from cores_star.settings.config import RATE_KINDS, RequireConfig
 
 _CONFIDENCE = 0.9
 
 
 def check_requirements(required: RequireConfig, data: TrainingData) -> None:
-    for kind in ("recall", "precision"):
+    for kind in RATE_KINDS:
         if unknown := sorted(required.rates(kind).keys() - set(data.class_names)):
             raise CoresStarError(
                 f"--require.{kind} names {listed(list(map(repr, unknown)))}, which is no class. "

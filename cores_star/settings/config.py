@@ -12,7 +12,7 @@ from cores_star.settings.section import Section, section
 
 Preset = Literal["paper", "full", "standard", "fast", "pretrained", "pretrained-large"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
-_RATE_KINDS = ("recall", "precision")
+RATE_KINDS = ("recall", "precision")
 _RATE = re.compile(r"\s*(.+?)\s*=\s*(\d*\.?\d+)\s*(%?)\s*(?:,|$)")
 
 
@@ -288,7 +288,7 @@ class RequireConfig(Section):
 
     def _check(self) -> None:
         _within("require.error", self.error, 1e-6, 1, below=True)
-        for kind in _RATE_KINDS:
+        for kind in RATE_KINDS:
             self.rates(kind)
 
     def rates(self, kind: str) -> dict[str, float]:
@@ -304,7 +304,7 @@ class RequireConfig(Section):
     @property
     def allowed_errors(self) -> list[float]:
         """The share of mistakes that each requirement leaves room for."""
-        missed = [1 - rate for kind in _RATE_KINDS for rate in self.rates(kind).values()]
+        missed = [1 - rate for kind in RATE_KINDS for rate in self.rates(kind).values()]
         return [*missed, self.error] if self.error else missed
 
     @property

@@ -26,33 +26,46 @@ class Examination:
 
 
 def examine_session(session: Session, tuning: Tuning, *, with_range: bool = True, trained: bool = True) -> Examination:
-    """A network is not `trained` while its first stage is under way."""
+    """A network is not `trained` before the split."""
     in_sample = session.inputs.in_sample
-    options = {
-        # A network that learns the labels draws each class together, copies or not.
-        "find_copies": not in_sample,
-        # It also learns to make them likely as they are, so their likelihood speaks for the milder fit in any case.
-        "lean_harsh": in_sample and trained,
-        "with_range": with_range,
-    }
+    # A network that learns the labels draws each class together, copies or not.
+    find_copies = not in_sample
+    # It also learns to make them likely as they are, so their likelihood speaks for the milder fit in any case.
+    lean_harsh = in_sample and trained
 
     def work() -> Examination:
         features = session.features()
-        return session.runtime.on_main(lambda: examine(features, session.data, tuning, **options))
+        return session.runtime.on_main(
+            lambda: examine(
+                features, session.data, tuning, with_range=with_range, find_copies=find_copies, lean_harsh=lean_harsh
+            )
+        )
 
-    return session.remembered("examination", (session.features_key(), options), work)
+    return session.remembered("examination", (session.features_key(), with_range, lean_harsh), work)
 
 
 def examine(
-    features: Stack, data: TrainingData, tuning: Tuning = TUNING, *, with_range: bool = True, **options: bool
+    features: Stack,
+    data: TrainingData,
+    tuning: Tuning = TUNING,
+    *,
+    with_range: bool = True,
+    find_copies: bool = True,
+    lean_harsh: bool = False,
 ) -> Examination:
-    """The noise is fitted to the labels as first given: a review takes out the plain mistakes that betray the rest.
-
-    `options` are `fit_rule`'s.
-    """
+    """The noise is fitted to the labels as first given: a review takes out the plain mistakes that betray the rest."""
     first, answers = data.labels_before_review(data.class_names), np.where(data.trusted, data.labels, UNLABELLED)
     fitted = one_vote_each(data.votes, first) if data.votes else first
-    rule = fit_rule(features, fitted, data.classes, data.groups, tuning, answers=answers, **options)
+    rule = fit_rule(
+        features,
+        fitted,
+        data.classes,
+        data.groups,
+        tuning,
+        find_copies=find_copies,
+        lean_harsh=lean_harsh,
+        answers=answers,
+    )
     verdict = rule.verdict if with_range or data.spot_checked.any() else rule.verdict_without_range
     judge, annotators = rule.judge, list[Annotator]()
     if data.votes:

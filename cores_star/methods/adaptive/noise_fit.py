@@ -16,7 +16,7 @@ from cores_star.methods.adaptive.tuning import Tuning
 _STEPS, _SETTLED_NATS, _HOPELESS_LOSS = 25, 0.02, 1e6
 _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for every pair of classes
 # A sample is fitted. More images would outweigh the priors, and pass off the classifiers' own faults as noise.
-_MOST_IMAGES, _MOST_CELLS, _FEWEST_A_CLASS = 10_000, 2**20, 10
+_MOST_FITTED, _MOST_CELLS, _FEWEST_A_CLASS = 10_000, 2**20, 10
 _RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
 _DEGREES_OF_FREEDOM = 3
 _ROOT_BY_CHANCE = 0.5  # the deviation of a count's square root
@@ -29,7 +29,7 @@ class NoiseFit:
         _, images, self.classes = scores.shape
         self.tuning = tuning
         self.log_label_counts = (members.labels.bincount(members.weights, self.classes) + 1).log().float()
-        most = max(min(_MOST_IMAGES, _MOST_CELLS // self.classes), _FEWEST_A_CLASS * self.classes)
+        most = max(min(_MOST_FITTED, _MOST_CELLS // self.classes), _FEWEST_A_CLASS * self.classes)
         sample = torch.randperm(images, generator=torch.Generator().manual_seed(0))[:most]
         self.images, self.counts = len(sample), members.labels[sample].bincount(members.weights[sample], self.classes)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cores_star.common.verdict import LIKELIER_THAN_NOT, Verdict
+from cores_star.engine.schedules import epochs_in
 from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
@@ -20,7 +21,7 @@ class _Epoch(SieveEpoch):
 
 def unsieved_epochs(plan: Plan) -> int:
     """Unlike the paper's rule, it needs no epoch of sieving for a verdict, so this may be all of them."""
-    return int(plan.sieve.start * plan.sieve.epochs + 0.5)
+    return epochs_in(plan.sieve.start, plan.sieve.epochs)
 
 
 class AdaptiveSieve(Sieve):
@@ -43,7 +44,7 @@ class AdaptiveSieve(Sieve):
         return epoch.trust[index]
 
     def epoch_verdict(self, epoch: SieveEpoch) -> Verdict:
-        final = epoch.number == self.split_epoch
-        if self.session.inputs.in_sample and (final or epoch.number + 1 >= self.first_sieving_epoch):
-            return examine_session(self.session, self.tuning, with_range=final, trained=final).verdict
+        splitting, trained = epoch.number == self.split_epoch, epoch.number >= self.split_epoch
+        if self.session.inputs.in_sample and (splitting or epoch.number + 1 >= self.first_sieving_epoch):
+            return examine_session(self.session, self.tuning, with_range=splitting, trained=trained).verdict
         return self.verdict

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
-from cores_star.engine.schedules import milestone
+from cores_star.engine.schedules import epochs_in, milestone
 from cores_star.engine.tally import Tally
 from cores_star.methods.base import LabelledObjective, Session, restored_verdict, verdict_state
 from cores_star.methods.cores.losses import cores_loss, cross_entropy, entropy_regulariser
@@ -19,7 +19,7 @@ from cores_star.settings.plan import SievePlan
 def beta_at(epoch: int, sieve: SievePlan) -> float:
     """0 until the ramp's first epoch, `sieve.beta` from its last one on."""
     first = milestone(sieve.ramp_start, sieve.epochs)
-    last = int(sieve.ramp_end * sieve.epochs + 0.5) - 1
+    last = epochs_in(sieve.ramp_end, sieve.epochs) - 1
     if epoch < first:
         return 0.0
     return sieve.beta if epoch >= last else sieve.beta * (epoch - first) / (last - first)
