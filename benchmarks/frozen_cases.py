@@ -123,7 +123,8 @@ def load_case(case: str, seed: int, sources: Sources) -> Case:
     name, noise, *shape = case.split("/")
     published, random = _Published(name, sources), np.random.default_rng(seed)
     true = published.data.labels
-    labels = _label_set(f"{name}-{noise}", sources) if f"{name}-{noise}" in CASES else true
+    label_set = f"{name.partition('@')[0]}-{noise}"
+    labels = _label_set(label_set, sources) if label_set in CASES else true
     rows = shaped_rows(true, labels, shape[0], random) if shape else np.arange(len(true))
     planted = _planted(noise, published, rows, random)
     images, labels, true = subset(published.data.images, rows), labels[rows] if planted is None else planted, true[rows]

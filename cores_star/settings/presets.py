@@ -44,8 +44,9 @@ _PRESETS: dict[Preset, Settings] = {
         "augment": _AUTHORS_VIEWS,
         "consistency": {"strong_clean": True, "reviews": 10},
     },
-    "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True}},
-    "pretrained-large": {"model": {"name": "facebook/dinov2-base", "frozen": True}},
+    # These sides are for small pictures. They gain from more pixels too, but their sets are large.
+    "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True, "input_size": 98}},
+    "pretrained-large": {"model": {"name": "facebook/dinov2-base", "frozen": True, "input_size": 168}},
 }
 # Ours: the authors released nothing for CIFAR-100. These follow the same group's later code, UCSC-REAL/CAL.
 _PAPER_CIFAR100 = {
@@ -91,8 +92,7 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     merged = settings_of(Config()) | settings | chosen
     model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
     if model.from_hub:
-        # Small pictures gain from more pixels too, but their sets are large, and 98 cost a fifth of the time.
-        settings["model.input_size"] = PHOTO_SIDE if merged["data.name"] == "images" else ModelConfig.input_size
+        settings["model.input_size"] = PHOTO_SIDE if merged["data.name"] == "images" else merged["model.input_size"]
         settings |= {"data.image_size": (settings | chosen)["model.input_size"], "data.fit": "pad"}
     if preset == "paper":
         return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})
