@@ -62,7 +62,7 @@ def test_bad_requirements_are_refused_before_training(tiny_vit, photos, capsys):
 
 
 def test_predict_evaluate_onnx_and_the_card_carry_the_point(tiny_vit, capsys, monkeypatch):
-    monkeypatch.setattr(class_means, "_SHARE", 0.95)  # to an untrained backbone, all images are rather alike
+    monkeypatch.setattr(class_means, "_SHARE", 0.85)  # to an untrained backbone, all images are rather alike
     photos = write_photos(Path("photos"), {"red": 30, "green": 30, "blue": 30})
     flags = ("--require.recall", "red=0.8", "--require.precision", "blue=0.999", "--data.holdout", 0.1)
     run = run_recipe("images", *frozen(tiny_vit, photos), *flags)
@@ -75,13 +75,12 @@ def test_predict_evaluate_onnx_and_the_card_carry_the_point(tiny_vit, capsys, mo
     main(["predict", str(run / "model.safetensors"), str(photos)])
     rows = read_csv(Path("predictions.csv"))
     assert [row["decision"] for row in rows[:90]] == [""] * 30 + ["green"] * 30 + ["red"] * 30
-    marked = [number for number, row in enumerate(rows) if row["unfamiliar"] == "true"]
-    assert rows[marked[-1]]["id"] == "stranger.png" and len(marked) <= 5
+    assert [row["id"] for row in rows if row["unfamiliar"] == "true"] == ["stranger.png"]
 
     main(["export", str(run)])
     session = onnxruntime.InferenceSession("model.onnx")
     images = np.stack([Image.open(photos / row["id"]).resize((28, 28)) for row in rows]).transpose(0, 3, 1, 2)
     decided, unfamiliar = session.run(["decision", "unfamiliar"], {"images": images})
-    assert decided[:90].tolist() == [-1] * 30 + [1] * 30 + [2] * 30 and unfamiliar.nonzero()[0].tolist() == marked
+    assert decided[:90].tolist() == [-1] * 30 + [1] * 30 + [2] * 30 and unfamiliar.nonzero()[0].tolist() == [90]
     assert "find 80% of red" in session.get_modelmeta().custom_metadata_map["operating_point"]
     assert "| blue | never | never |" in Path("model.card.md").read_text()
