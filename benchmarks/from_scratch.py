@@ -50,10 +50,12 @@ def _multiply_adds(network: nn.Module) -> int:
     return counter.get_total_flops() // 2
 
 
-def _stage_two_work(plan: Plan, clean_share: float) -> float:
-    """The cost of star's step over clean-only's. A weak view's forward pass is a third of a trained image's work."""
-    size = plan.consistency.batch_size
-    return 1 + 4 / 3 * corrupted_batch_size(size, 1 - clean_share) / size
+def _stage_two_work(plan: Plan, clean: float, relabelled: float | None) -> float:
+    """The cost of star's epoch over clean-only's, from shares of all images. A forward pass is a third of the work."""
+    size, corrupted = plan.consistency.batch_size, 1 - clean if relabelled is None else relabelled
+    strong = corrupted_batch_size(size, corrupted / (clean + corrupted)) / size
+    forward = {"verdict": 0, "weak-view": strong, "teacher": (1 - clean) / clean}[plan.consistency.targets]
+    return 1 + strong + forward / 3
 
 
 def main(
@@ -93,7 +95,11 @@ def main(
         for method in methods:
             flags = _METHODS[method]
             if method == "clean-only":
-                work = _stage_two_work(plan, (1 - found["star"]["flagged_share"]) * (1 - unlabelled))
+                clean, last = (
+                    (1 - found["star"]["flagged_share"]) * (1 - unlabelled),
+                    found["star"]["stages"]["consistency"],
+                )
+                work = _stage_two_work(plan, clean, last.get("relabelled_share"))
                 epochs = round(work * plan.consistency.epochs)
                 flags = flags | {"split": str(home / "star/split.npz"), "consistency.epochs": epochs}
             config = resolve_run(recipe, flags, None, None, False)

@@ -23,6 +23,7 @@ from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.step import train_step
+from cores_star.methods.adaptive.stage_two import WeakView
 from cores_star.models.building import build_classifier
 from cores_star.models.toom_cook import SmallMapConvolution
 from cores_star.run.resolve import make_plan, resolve_run
@@ -67,7 +68,8 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
     batches = epoch.batches[:-1]
     ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
     body = copy.deepcopy(network.body)
-    bare = bare_step(body, _optimiser(body), torch.cat(ready), *ready[1:])
+    weak = ready[1] if isinstance(objective, WeakView) else None
+    bare = bare_step(body, _optimiser(body), torch.cat(ready), weak)
     wrapped, optimiser = runtime.accelerator.prepare(network, _optimiser(network))
     upcoming = itertools.cycle(batches)
 
@@ -137,7 +139,9 @@ def main(preset: Preset = "standard", repeats: int = 15, with_compile: bool = Fa
     random = np.random.default_rng(0)
     data = from_memory(random.integers(0, 256, (images, 3, 32, 32), np.uint8), np.arange(images) % 10, None, None)
     classifier = build_classifier(plan, data, "sieve").to(runtime.device)
-    verdict = Verdict.from_scores(data.labels, random.random(images, np.float32), 0.6)
+    scores = random.random(images, np.float32)
+    others = {"alternatives": (data.labels[:, None] + 1) % 10, "probabilities": scores[:, None]}
+    verdict = Verdict.from_scores(data.labels, scores, 0.6, **others)
     inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=runtime, fresh_weights=dict)
     with bare_session(data, inputs) as session:
         for objective in (session.rule.stage_one(session), session.rule.stage_two(session, verdict, None)):

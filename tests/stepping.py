@@ -39,7 +39,9 @@ def prepare(stage, rule, device="cpu", extra=None):
             rule=RULES[rule].load(), data=data, inputs=inputs, trainer=Trainer(plan, runtime), folder=RunFolder(Path())
         )
         if stage == "consistency":
-            split = Verdict(labels=data.labels, clean=np.arange(count) % 5 > 1, scores=np.zeros(count, np.float32))
+            scores = np.where(np.arange(count) % 5 > 1, 0, np.linspace(0.6, 1, count)).astype(np.float32)
+            others = {"alternatives": (data.labels[:, None] + 1) % 4, "probabilities": 0.9 * scores[:, None]}
+            split = Verdict.from_scores(data.labels, scores, 0.5, **others)
             objective = session.rule.stage_two(session, split, None)
         else:
             objective = (Supervised if stage == "supervised" else session.rule.stage_one)(session)

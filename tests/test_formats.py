@@ -101,4 +101,5 @@ def test_files_from_a_later_release_ask_for_an_upgrade(monkeypatch):
 def test_a_version_2_config_keeps_its_head_its_holdout_and_its_reading_of_tables():
     settings = read_config(FIXTURES / "v2/config.json")[0]
     assert (settings["model.features"], settings["model.thawed_blocks"]) == ("raw", None)
+    assert settings["consistency.targets"] == "weak-view"
     assert (settings["data.copies_together"], settings["data.annotator_column"]) == (False, "")

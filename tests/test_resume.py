@@ -73,6 +73,12 @@ def test_other_methods_and_optimisers_resume_exactly(interrupt, flags):
     assert same_weights(run_recipe("digits", "--resume"), run_recipe("digits", *TINY, *flags, "--out", "whole"))
 
 
+def test_the_weight_average_and_its_targets_resume_exactly(interrupt):
+    flags = (*TINY, "--preset", "long", "--consistency.optimiser.average", 0.3)
+    interrupt(4, *flags)
+    assert_same_result(run_recipe("digits", "--resume"), run_recipe("digits", *flags, "--out", "whole"))
+
+
 def test_changed_settings_or_data_are_refused(interrupt, capsys):
     photos = write_photos(Path("photos"), {"red": 8, "green": 8})
     interrupt(1, *SHORT, "--data.root", photos, recipe="images")

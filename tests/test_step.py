@@ -17,6 +17,8 @@ from cores_star.engine.views import FeatureViews, PixelViews
 from cores_star.methods.registry import RULES
 from cores_star.models.classifier import Classifier, Head, ModelSpec
 
+WEAK_VIEW = {"consistency.targets": "weak-view"}
+
 
 @pytest.mark.parametrize("rule", ["paper", "adaptive"])
 @pytest.mark.parametrize("stage", ["supervised", "sieve", "consistency"])
@@ -27,6 +29,12 @@ def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
         optimiser = build_optimiser(step.groups, dataclasses.replace(step.objective.optimiser, kind=kind))
         terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
+
+
+@pytest.mark.parametrize("extra", [WEAK_VIEW, {"preset": "long"}])
+def test_nor_does_a_step_with_other_targets(extra):
+    with prepare("consistency", "adaptive", "meta", extra) as step:
+        assert step.loss(step.network.train(), step.batch).terms["loss_consistency"].is_meta and len(step.batch) == 2
 
 
 @pytest.mark.parametrize(("stage", "rule"), [("sieve", "paper"), ("sieve", "adaptive"), ("consistency", "adaptive")])
@@ -40,7 +48,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(stage, rule):
 def test_shards_of_unequal_size_make_the_same_number_of_passes():
     """With --sync_batchnorm, each pass is a collective."""
     passes = []
-    with prepare("consistency", "adaptive") as step:
+    with prepare("consistency", "adaptive", extra=WEAK_VIEW) as step:
         step.network.register_forward_pre_hook(lambda *_: passes.append(shard))
         (corrupted,) = cut(torch.arange(31), 31, torch.Generator())
         for shard in (0, 1):
@@ -58,7 +66,7 @@ def test_only_a_backbones_head_gets_a_higher_rate():
 
 def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():
     sizes = []
-    with prepare("consistency", "adaptive") as step:
+    with prepare("consistency", "adaptive", extra=WEAK_VIEW) as step:
         step.objective.verdict.clean[2:] = True
         step.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         epoch = step.objective.begin_epoch(0, torch.Generator().manual_seed(0))

@@ -14,6 +14,7 @@ from cores_star.common.console import duration, progress, say
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
 from cores_star.common.stopping import Stopped, deferring_stops
+from cores_star.engine.average import WeightAverage
 from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoint, Checkpoints, History, restore, training_tensors
 from cores_star.engine.objective import Epoch, Objective
@@ -70,19 +71,23 @@ class Trainer:
         objective: Objective,
         observe: Callable[[int], dict[str, float]] = lambda epoch: {},
     ) -> None:
-        """Train one stage. `observe` runs after each epoch, in eval mode and before its checkpoint."""
+        """Train one stage. `observe` runs after each epoch, in eval mode and before its checkpoint.
+
+        If the weights are averaged, all work between epochs sees the average, and the network ends as it.
+        """
         accelerator = self.runtime.accelerator
         if self.plan.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
             convert_sync_batchnorm(network)
         optimiser = build_optimiser(groups, objective.optimiser)
         # Accelerate patches the module that it is given. A wrapper takes that, and evaluation stays in float32.
         wrapped, prepared = accelerator.prepare(nn.Sequential(network), optimiser)
+        average = WeightAverage(network, objective.optimiser.average)
         # Only now: preparing would move AdamW's step counts to the GPU, where reading them waits for it.
-        unfinished = self._restore(network, optimiser, objective)
+        unfinished = self._restore(network, optimiser, objective, average)
         if self.plan.compile:
             wrapped = torch.compile(wrapped)
 
-        save = partial(self._save, network, optimiser, objective)
+        save = partial(self._save, network, optimiser, objective, average)
         first = sum(record["stage"] == objective.name for record in self.history)
         began = unfinished.started if unfinished else time.perf_counter()
         for epoch in range(first, objective.epochs):
@@ -90,12 +95,13 @@ class Trainer:
             generator = torch.Generator().manual_seed(derive_seed(self.plan.seed, objective.name, epoch))
             values = objective.begin_epoch(epoch, generator)
             with deferring_stops():
-                figures = self._train_epoch(wrapped, prepared, objective, values, done, save)
+                figures = self._train_epoch(wrapped, prepared, objective, values, done, average, save)
             self.runtime.share_buffers(network)
             self._check_weights(network, objective, epoch)
-            network.eval()
-            figures |= objective.end_epoch(network, values)
-            figures |= observe(epoch)
+            with average.in_place():
+                self.runtime.share_buffers(network)
+                figures |= objective.end_epoch(network.eval(), values)
+                figures |= observe(epoch)
             now = time.perf_counter()
             self.history.append({"stage": objective.name, "epoch": epoch, "seconds": now - done.started} | figures)
             # The log comes first: resuming purges steps beyond the checkpoint, but cannot fill in missing ones.
@@ -105,6 +111,8 @@ class Trainer:
             place = f"{objective.name} {epoch + 1}/{objective.epochs}"
             if self.checkpoints:
                 say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
+        average.replace_weights()
+        self.runtime.share_buffers(network)
         network.eval().zero_grad()
         accelerator.free_memory()
 
@@ -115,6 +123,7 @@ class Trainer:
         objective: Objective,
         values: Epoch,
         done: _Progress,
+        average: WeightAverage,
         save: Callable[[_Progress], None],
     ) -> dict[str, float]:
         epoch, batches, settings = values.number, values.batches, objective.optimiser
@@ -132,6 +141,7 @@ class Trainer:
             terms = train_step(
                 network, optimiser, loss_of, batches[step], self.runtime, self.plan.accumulation, settings.clip
             )
+            average.update(1 / (len(batches) * objective.epochs))
             done.sums = {name: done.sums.get(name, 0) + value for name, value in terms.items()}
             done.steps, done.skipped = step + 1, done.skipped + optimiser.step_was_skipped
             saving, stop = pauses.after_step(done.steps == len(batches))
@@ -162,11 +172,17 @@ class Trainer:
             )
 
     def _save(
-        self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective, done: _Progress | None
+        self,
+        network: nn.Module,
+        optimiser: torch.optim.Optimizer,
+        objective: Objective,
+        average: WeightAverage,
+        done: _Progress | None,
     ) -> None:
         if not (checkpoints := self.checkpoints):
             return
         tensors, within, scaler = training_tensors(network, optimiser, objective), None, self.runtime.accelerator.scaler
+        tensors |= prefixed("average", average.tensors)
         if done:
             tensors |= prefixed("tally", {name: tally.so_far() for name, tally in objective.tallies().items()})
             tensors |= prefixed("sum", {name: self.runtime.total(value) for name, value in done.sums.items()})
@@ -176,10 +192,13 @@ class Trainer:
         checkpoint = Checkpoint(history=self.history, tensors=tensors, scaler=state, within=within)
         self.runtime.on_main(lambda: checkpoints.save(checkpoint))
 
-    def _restore(self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective) -> _Progress | None:
+    def _restore(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective, average: WeightAverage
+    ) -> _Progress | None:
         if not (checkpoint := self.resumed) or checkpoint.stage != objective.name:
             return None
         restore(checkpoint.tensors, network, optimiser, objective)
+        average.restore(section("average", checkpoint.tensors))
         if checkpoint.scaler and self.runtime.accelerator.scaler:
             self.runtime.accelerator.scaler.load_state_dict(checkpoint.scaler)
         if not (within := checkpoint.within):

@@ -34,6 +34,12 @@ class Rows:
         chosen = torch.cat([chosen, torch.arange(len(real) - len(chosen)) % self.total])
         return Rows(self.index[chosen], self.draws[chosen], real, self.total, shards)
 
+    def joined(self, other: "Rows") -> "Rows":
+        index, draws, real = map(
+            torch.cat, [(self.index, other.index), (self.draws, other.draws), (self.real, other.real)]
+        )
+        return Rows(index, draws, real, self.total + other.total, self.shards)
+
 
 Batch = tuple[Rows, ...]
 

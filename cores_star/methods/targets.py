@@ -6,8 +6,11 @@ from torch import Tensor
 
 from cores_star.common.verdict import Verdict
 
+SoftLabels = tuple[Tensor, Tensor]
+"""[images, a few]: classes, and their probabilities."""
 
-def _soft_labels(verdict: Verdict) -> tuple[Tensor, Tensor]:
+
+def soft_labels(verdict: Verdict) -> SoftLabels:
     """A rule without probabilities is sure of what it keeps."""
     classes, probabilities = map(torch.from_numpy, verdict.soft_labels())
     return classes, torch.from_numpy(verdict.clean)[:, None].float() if verdict.probabilities is None else probabilities
@@ -15,13 +18,13 @@ def _soft_labels(verdict: Verdict) -> tuple[Tensor, Tensor]:
 
 def dense_soft_labels(verdict: Verdict, rows: Tensor, count: int) -> Tensor:
     """[rows, `count` classes], to score predictions against."""
-    classes, probabilities = (part[rows] for part in _soft_labels(verdict))
+    classes, probabilities = (part[rows] for part in soft_labels(verdict))
     return torch.zeros(len(rows), count).scatter_add_(1, classes, probabilities)
 
 
-def targets(verdict: Verdict) -> tuple[Tensor, Tensor]:
+def targets(verdict: Verdict) -> SoftLabels:
     """To train on."""
-    classes, probabilities = _soft_labels(verdict)
+    classes, probabilities = soft_labels(verdict)
     return classes, hedged(probabilities, verdict)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cores_star.common.console import say
 from cores_star.common.errors import CoresStarError, brief
 from cores_star.models.processors import pixel_preparation
+from cores_star.settings.choices import NETWORKS
 
 # Entries of a stored description that could make a library fetch code or open other files.
 _UNSAFE_WORDS = ("implementation", "auto_map", "path", "pretrained", "remote", "kernels", "cache_dir")
@@ -65,7 +66,7 @@ def load_backbone(name: str, input_size: int) -> Backbone:
         return _load_timm(f"{source}:{name}", config.get("model_args", {}), input_size)
     except Exception as error:
         raise CoresStarError(
-            f"Cannot load the model {name!r} ({brief(error)}). --model.name takes fastnet, resnet18, resnet34, a hub "
+            f"Cannot load the model {name!r} ({brief(error)}). --model.name takes {', '.join(NETWORKS)}, a hub "
             "name such as facebook/dinov2-small or, offline, a folder with config.json and the weights."
         ) from error
 
@@ -131,7 +132,7 @@ def _has_extra() -> bool:
 def _require_extra() -> None:
     if not _has_extra():
         raise CoresStarError(
-            "Models other than fastnet, resnet18 and resnet34 need timm and transformers. "
+            f"Models other than {', '.join(NETWORKS)} need timm and transformers. "
             'Run: pip install "cores-star[pretrained]"'
         )
 

@@ -1,4 +1,4 @@
-"""A small network that learns in a few epochs: fixed whitening filters, early pooling, identity initialisation."""
+"""Small networks that learn in a few epochs: fixed whitening filters, early pooling, identity initialisation."""
 
 import torch
 import torch.nn.functional as F
@@ -43,20 +43,38 @@ def _layer(inputs: int, outputs: int, *, pool: bool = False) -> nn.Sequential:
     return nn.Sequential(convolution, nn.MaxPool2d(2) if pool else nn.Identity(), norm, nn.ReLU(inplace=True))
 
 
+class _Residual(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        super().__init__(_layer(width, width), _layer(width, width))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
+
 class FastNet(nn.Module):
     def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
         super().__init__()
         self.whitening = Whitening(channels, side)
         self.body = nn.Sequential(
             _layer(len(self.whitening.filters), width, pool=side >= 8),
-            _layer(width, width),
+            self._block(width),
             _layer(width, 2 * width, pool=side >= 4),
-            _layer(2 * width, 2 * width),
+            self._block(2 * width),
             _layer(2 * width, 4 * width),
             nn.AdaptiveAvgPool2d(1),
             nn.Flatten(),
         )
         self.head = nn.Linear(4 * width, classes, bias=False)
 
+    def _block(self, width: int) -> nn.Module:
+        return _layer(width, width)
+
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.body(self.whitening(images)))
+
+
+class FastResNet(FastNet):
+    """Two layers and a shortcut in place of one layer. They work on the small maps, where a layer costs little."""
+
+    def _block(self, width: int) -> nn.Module:
+        return _Residual(width)

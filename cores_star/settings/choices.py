@@ -30,9 +30,11 @@ _FROZEN = ("model.input_size", "model.features", "model.thawed_blocks", "augment
 # Each target takes the images' channels and side, the number of classes, and --model.width.
 NETWORKS = {
     "fastnet": Entry("fastnet", "cores_star.models.fastnet:FastNet", (*_TRAINED, "model.width")),
+    "fastresnet": Entry("fastresnet", "cores_star.models.fastnet:FastResNet", (*_TRAINED, "model.width")),
     "resnet18": Entry("resnet18", "cores_star.models.resnet:resnet18", _TRAINED),
     "resnet34": Entry("resnet34", "cores_star.models.resnet:resnet34", _TRAINED),
 }
+FAST_NETWORKS = ("fastnet", "fastresnet")
 MODEL_KINDS = NETWORKS | {
     CUSTOM_MODEL: Entry("your own network", reads=_TRAINED),
     "backbone": Entry("a backbone that is trained whole", reads=(*_TRAINED, "model.input_size")),

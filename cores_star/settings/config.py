@@ -10,7 +10,7 @@ from cores_star.common.errors import CoresStarError
 from cores_star.settings.choices import CUSTOM_MODEL, NETWORKS
 from cores_star.settings.section import Section, section
 
-Preset = Literal["paper", "full", "standard", "fast", "pretrained", "pretrained-large"]
+Preset = Literal["paper", "full", "standard", "fast", "pretrained", "pretrained-large", "long"]
 NoiseKind = Literal["none", "instance", "instance-classwise", "symmetric", "pair"]
 RATE_KINDS = ("recall", "precision")
 _RATE = re.compile(r"\s*(.+?)\s*=\s*(\d*\.?\d+)\s*(%?)\s*(?:,|$)")
@@ -119,9 +119,9 @@ class ModelConfig(Section):
     """The network."""
 
     name: str = "fastnet"
-    """fastnet, resnet18, resnet34, or a timm or transformers backbone by hub name or local folder."""
+    """fastnet, fastresnet, resnet18, resnet34, or a timm or transformers backbone by hub name or local folder."""
     width: int = 32
-    """Channels of fastnet's first block. The cost grows with its square."""
+    """Channels of the first block of fastnet or fastresnet. The cost grows with its square."""
     frozen: bool = False
     """Train only a linear head on the backbone's cached features."""
     input_size: int = 98
@@ -189,7 +189,7 @@ class OptimiserConfig(Section):
     """A stage's optimiser and schedule."""
 
     kind: Literal["sgd", "adamw", "muon"] = "muon"
-    """muon suits fastnet only."""
+    """muon suits fastnet and fastresnet only."""
     learning_rate: float | None = None
     """The peak rate. None: from the optimiser and the number of images."""
     momentum: float = 0.6
@@ -202,6 +202,8 @@ class OptimiserConfig(Section):
     """Share of the stage over which the rate rises."""
     clip: float | None = None
     """Largest gradient norm."""
+    average: float = 0.0
+    """The weights are averaged over this share of the stage, to judge labels by and as its result. 0: they are not."""
 
     def check(self, stage: str) -> None:
         _within(f"{stage}.optimiser.learning_rate", self.learning_rate, 0, float("inf"), below=True)
@@ -209,6 +211,7 @@ class OptimiserConfig(Section):
         _within(f"{stage}.optimiser.weight_decay", self.weight_decay, 0, 1000)
         _within(f"{stage}.optimiser.warmup", self.warmup, 0, 1, below=True)
         _within(f"{stage}.optimiser.clip", self.clip, 1e-6, 1e6)
+        _within(f"{stage}.optimiser.average", self.average, 0, 1)
 
 
 @section
@@ -259,6 +262,9 @@ class ConsistencyConfig(Section):
     """The clean batch, over all processes. The corrupted batch follows from the split."""
     weight: float | None = None
     """Weight of the consistency loss. None: from the split."""
+    targets: Literal["verdict", "teacher", "weak-view"] = "verdict"
+    """What the adaptive rule teaches of the corrupted part. verdict: its soft labels, for short runs. teacher: the
+    network's confident predictions, for long ones. weak-view: the soft labels, filled up from a weak view."""
     warm_start: bool = True
     """Start from stage one's weights."""
     strong_clean: bool = False
@@ -317,9 +323,9 @@ class Config(Section):
     """All that decides a run's result."""
 
     preset: Preset | None = None
-    """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. standard: a
-    wider one, trained for longer. pretrained: a frozen hub backbone; pretrained-large: a better and slower one. None:
-    pretrained for own images; otherwise full on a GPU and fast on a CPU."""
+    """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. standard: a wider
+    one, trained for longer. long: a deeper one, for hours. pretrained: a frozen hub backbone; pretrained-large: a
+    better and slower one. None: pretrained for own images; otherwise full on a GPU and fast on a CPU."""
     method: str = "star"
     """A name in methods.registry.METHODS."""
     seed: int = 0

@@ -2,13 +2,14 @@
 
 import math
 
-from cores_star.settings.choices import CUSTOM_MODEL
+from cores_star.settings.choices import CUSTOM_MODEL, FAST_NETWORKS
 from cores_star.settings.config import Config, ModelConfig, Preset
 from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
 from cores_star.settings.plan import Plan
 
 _SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 _AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
+_LONG_STAGE_TWO = {"strong_clean": True, "targets": "teacher", "optimiser": {"average": 0.005}}
 
 
 def _both_stages(**optimiser: object) -> Settings:
@@ -17,7 +18,12 @@ def _both_stages(**optimiser: object) -> Settings:
 
 _PRESETS: dict[Preset, Settings] = {
     "fast": {},
-    "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
+    "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True, "targets": "weak-view"}},
+    "long": {
+        "model": {"name": "fastresnet", "width": 64},
+        "augment": {"padding": 0.125, "cutout": 0.5},
+        "consistency": _LONG_STAGE_TWO | {"reviews": 5},
+    },
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
         "augment": _AUTHORS_VIEWS,
@@ -42,7 +48,7 @@ _PRESETS: dict[Preset, Settings] = {
         "data": {"image_size": 64},
         "model": {"name": "resnet34"},
         "augment": _AUTHORS_VIEWS,
-        "consistency": {"strong_clean": True, "reviews": 10},
+        "consistency": {"strong_clean": True, "reviews": 10, "targets": "weak-view"},
     },
     # These sides are for small pictures. They gain from more pixels too, but their sets are large.
     "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True, "input_size": 98}},
@@ -56,12 +62,15 @@ _PAPER_CIFAR100 = {
     "sieve.optimiser.weight_decay": 5e-4,
 }
 _RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
-_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
+_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | flatten(
+    {"consistency": {"targets": "weak-view", "optimiser": {"learning_rate": 5e-3}}}
+)
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 # The head is trained already, and self-supervised features are easily spoilt.
 _THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
 _THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
 _SECONDS_A_THAWED_PASS = 0.16
+_MUON_RATES = {"standard": 0.05, "long": 0.03}  # of stage two: the more steps, the smaller
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
 _USUAL_IMAGES = 50_000
@@ -69,6 +78,7 @@ _USUAL_IMAGES = 50_000
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
     "standard": (10, 14),
+    "long": (10, 200),
     "pretrained": (5, 10),
     "pretrained-large": (5, 10),
     "full": (20, 200),
@@ -103,9 +113,9 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | (_LINEAR_HEAD | thawing if model.frozen else _FINE_TUNING)
     if model.name == CUSTOM_MODEL:
         return settings | _UNKNOWN_NETWORK
-    if model.name != "fastnet":
+    if model.name not in FAST_NETWORKS:
         return settings | _RESNET
-    return settings | ({"consistency.optimiser.learning_rate": 0.05} if preset == "standard" else {})
+    return settings | ({"consistency.optimiser.learning_rate": _MUON_RATES[preset]} if preset in _MUON_RATES else {})
 
 
 def thawed_epochs(images: int, side: int) -> int:
@@ -125,7 +135,7 @@ def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
     epochs = config.sieve.epochs or round(first * stretch)
     # A weak network overrules right labels, and then never learns them. But it soon memorises a small set's wrong ones.
-    unsieved = first * images / _USUAL_IMAGES if config.model.name == "fastnet" else 0
+    unsieved = first * images / _USUAL_IMAGES if config.model.name in FAST_NETWORKS else 0
     derived: Settings = {"sieve.start": min(round(unsieved / epochs, 3), 1.0)} | defaults
     derived |= {
         "sieve.epochs": epochs,

@@ -18,7 +18,7 @@ def settings_from_version_1(settings: Settings) -> Settings:
 
 def settings_from_version_2(settings: Settings) -> Settings:
     """Likewise."""
-    added: Settings = {"model.features": "raw", "model.thawed_blocks": None}
+    added: Settings = {"model.features": "raw", "model.thawed_blocks": None, "consistency.targets": "weak-view"}
     return added | {"data.annotator_column": "", "data.copies_together": False, "data.unlabelled_folder": ""} | settings
 
 

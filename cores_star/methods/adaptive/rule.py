@@ -2,11 +2,13 @@
 
 from functools import partial
 
+from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive.examination import examine_session
+from cores_star.methods.adaptive.relabelling import Relabelling, Teacher
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve, unsieved_epochs
-from cores_star.methods.adaptive.stage_two import AdaptiveConsistency
+from cores_star.methods.adaptive.stage_two import Reviewed, WeakView
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
-from cores_star.methods.base import Rule
+from cores_star.methods.base import Rule, Session
 from cores_star.settings.plan import Plan
 
 # In the ablation, neither the regulariser nor a frozen backbone's strong views earned their cost.
@@ -20,10 +22,17 @@ def _extra_epochs(plan: Plan) -> int:
     return 0 if plan.model.frozen else round(passes / 3)
 
 
+def _stage_two(session: Session, split: Verdict, weight: float | None, tuning: Tuning) -> Reviewed:
+    kinds = {"verdict": Relabelling, "teacher": Teacher, "weak-view": WeakView}
+    # The authors' splits and the paper's rule suggest no classes to learn.
+    kind = WeakView if split.probabilities is None else kinds[session.plan.consistency.targets]
+    return kind(session, split, weight, tuning)
+
+
 def adaptive_rule(tuning: Tuning) -> Rule:
     return Rule(
         stage_one=partial(AdaptiveSieve, tuning=tuning),
-        stage_two=partial(AdaptiveConsistency, tuning=tuning),
+        stage_two=partial(_stage_two, tuning=tuning),
         judge=lambda session: examine_session(session, tuning).verdict,
         examine=partial(examine_session, tuning=tuning),
         defaults=lambda config, classes: _DEFAULTS,

@@ -1,6 +1,7 @@
 """Stage two, with every label re-scored now and then, and with consistency targets that heed the verdict."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +13,8 @@ from cores_star.engine.objective import Rows
 from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
-from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch
-from cores_star.methods.targets import targets
+from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch, Outputs
+from cores_star.methods.targets import SoftLabels, targets
 
 # Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
 _FEWEST_IN_A_PASS = 16
@@ -23,10 +24,12 @@ _FEWEST_IN_A_PASS = 16
 class _Epoch(ConsistencyEpoch):
     classes: Tensor
     probabilities: Tensor
-    """The verdict's soft labels."""
+    """Every image's soft label."""
 
 
-class AdaptiveConsistency(Consistency):
+class Reviewed(Consistency):
+    """Strong views of the corrupted part learn soft labels, which a subclass supplies."""
+
     def __init__(self, session: Session, verdict: Verdict, weight: float | None, tuning: Tuning) -> None:
         super().__init__(session, verdict, weight)
         self.tuning, self.split = tuning, verdict
@@ -34,24 +37,28 @@ class AdaptiveConsistency(Consistency):
         times = min(self.plan.consistency.reviews, self.epochs) if session.inputs.in_sample else 0
         self.rescoring_epochs = [math.ceil(self.epochs * number / times) - 1 for number in range(1, times + 1)]
 
+    @abstractmethod
+    def soft_labels(self) -> SoftLabels: ...
+
     def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
-        classes, probabilities = (part.to(self.device) for part in targets(self.verdict))
+        classes, probabilities = (part.to(self.device) for part in self.soft_labels())
         return _Epoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
 
-    def forward(self, network: nn.Module, clean: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        # By the whole batch, so that every process makes the same number of passes.
-        if corrupted.total // corrupted.shards < _FEWEST_IN_A_PASS:
-            return super().forward(network, clean, corrupted)
-        with torch.no_grad():  # a pass of its own spares the weak views the backward pass
-            weak = network(self.views.weak(corrupted))
-        logits, strong = network(torch.cat([clean, self.views.strong(corrupted)])).split([len(clean), len(weak)])
-        return logits, weak, strong
+    def trained_views(self, clean: Rows, corrupted: Rows) -> Tensor:
+        if self.plan.consistency.strong_clean:  # each operation is then called once, not twice
+            return self.views.strong(clean.joined(corrupted))
+        return torch.cat([self.views.weak(clean), self.views.strong(corrupted)])
 
-    def log_targets(self, weak_logits: Tensor, index: Tensor, epoch: _Epoch) -> Tensor:  # type: ignore[override]
-        """`q + (1 - sum q) * p(weak view)`: the weak view shares out what the soft labels q leave open."""
+    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
+        logits, strong = network(self.trained_views(clean, corrupted)).tensor_split([len(clean.index)])
+        return Outputs(logits, strong, self.log_targets(corrupted, epoch, torch.zeros_like(strong)))
+
+    def log_targets(self, corrupted: Rows, epoch: _Epoch, filling: Tensor) -> Tensor:
+        """`q + (1 - sum q) * filling`, for soft labels q."""
+        index = self.on_device(corrupted)[0]
         classes, probabilities = epoch.classes[index], epoch.probabilities[index]
         left_open = 1 - probabilities.sum(1, keepdim=True)
-        return (weak_logits.softmax(1) * left_open).scatter_add(1, classes, probabilities).clamp(min=1e-30).log()
+        return (filling * left_open).scatter_add(1, classes, probabilities).clamp(min=1e-30).log()
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         figures, last = super().end_epoch(network, epoch), epoch.number == self.epochs - 1
@@ -61,6 +68,23 @@ class AdaptiveConsistency(Consistency):
                 self.split, examine_session(self.session, self.tuning, with_range=last).verdict
             )
         return figures
+
+
+class WeakView(Reviewed):
+    """A weak view shares out what the soft labels leave open."""
+
+    def soft_labels(self) -> SoftLabels:
+        return targets(self.verdict)
+
+    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
+        # By the whole batch, so that every process makes the same number of passes.
+        if corrupted.total // corrupted.shards < _FEWEST_IN_A_PASS:
+            logits, strong, log_weak = Consistency.forward(self, network, clean, corrupted, epoch)
+            return Outputs(logits, strong, self.log_targets(corrupted, epoch, log_weak.exp()))
+        with torch.no_grad():  # a pass of its own spares the weak views the backward pass
+            weak = network(self.views.weak(corrupted)).float().softmax(1)
+        logits, strong = network(self.trained_views(clean, corrupted)).tensor_split([len(clean.index)])
+        return Outputs(logits, strong, self.log_targets(corrupted, epoch, weak))
 
 
 def _no_surer_than(split: Verdict, verdict: Verdict) -> Verdict:

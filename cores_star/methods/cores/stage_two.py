@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -29,8 +30,15 @@ class ConsistencyEpoch(Epoch):
     weight: float
 
 
+class Outputs(NamedTuple):
+    clean_logits: Tensor
+    strong_logits: Tensor
+    log_targets: Tensor
+    """Of the corrupted batch."""
+
+
 class Consistency(LabelledObjective[ConsistencyEpoch]):
-    """Another rule overrides `forward`, `log_targets` and `clean_losses`."""
+    """Another rule overrides `corrupted_rows` and `forward`."""
 
     name = "consistency"
 
@@ -40,10 +48,12 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         self.epochs, self.optimiser = self.plan.consistency.epochs, self.plan.consistency.optimiser
         self.verdict, self.weight = verdict, weight
 
+    def corrupted_rows(self) -> Tensor:
+        return torch.from_numpy(~self.verdict.clean).nonzero()[:, 0]
+
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
-        is_clean = torch.from_numpy(self.verdict.clean)
-        clean, corrupted = is_clean.nonzero()[:, 0], (~is_clean).nonzero()[:, 0]
-        share, size = len(corrupted) / len(self.labels), self.plan.consistency.batch_size
+        clean, corrupted = torch.from_numpy(self.verdict.clean).nonzero()[:, 0], self.corrupted_rows()
+        share, size = len(corrupted) / (len(clean) + len(corrupted)), self.plan.consistency.batch_size
         weight = consistency_weight(share) if self.weight is None else self.weight
         parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
         if len(corrupted) and weight:
@@ -52,31 +62,25 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         batches = list(zip(*parts, strict=True))
         return ConsistencyEpoch(number=number, batches=batches, weight=weight)
 
-    def forward(self, network: nn.Module, clean: Tensor, corrupted: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits of the clean batch, the weak views and the strong views, from one pass."""
-        inputs = [clean, self.views.weak(corrupted), self.views.strong(corrupted)]
-        return network(torch.cat(inputs)).split([len(part) for part in inputs])
+    def clean_views(self, rows: Rows) -> Tensor:
+        return self.views.strong(rows) if self.plan.consistency.strong_clean else self.views.weak(rows)
 
-    def log_targets(self, weak_logits: Tensor, index: Tensor, epoch: ConsistencyEpoch) -> Tensor:
-        """What the strong views are drawn to: `log p(weak view)`."""
-        return weak_logits.log_softmax(1)
-
-    def clean_losses(self, logits: Tensor, index: Tensor, epoch: ConsistencyEpoch) -> Tensor:
-        """`-log p_y`."""
-        return cross_entropy(logits, self.labels[index])
+    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: ConsistencyEpoch) -> Outputs:
+        """The strong views are drawn to `p(weak view)`. All views go through one pass."""
+        inputs = [self.clean_views(clean), self.views.weak(corrupted), self.views.strong(corrupted)]
+        logits, weak, strong = network(torch.cat(inputs)).split([len(part) for part in inputs])
+        return Outputs(logits, strong, weak.detach().float().log_softmax(1))
 
     def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
         clean, corrupted = batch[0], batch[1] if len(batch) > 1 else None
         index, shares = self.on_device(clean)
-        inputs = self.views.strong(clean) if self.plan.consistency.strong_clean else self.views.weak(clean)
         if corrupted is None:
-            logits, consistency = network(inputs), shares.new_zeros(())
+            logits, consistency = network(self.clean_views(clean)), shares.new_zeros(())
         else:
-            logits, weak, strong = self.forward(network, inputs, corrupted)
-            corrupted_index, corrupted_shares = self.on_device(corrupted)
-            targets = self.log_targets(weak.detach().float(), corrupted_index, epoch)
-            consistency = (divergence(targets, strong) * corrupted_shares).sum()  # KL(target || p(strong view))
-        fit = (self.clean_losses(logits, index, epoch) * shares).sum()
+            logits, strong, log_targets = self.forward(network, clean, corrupted, epoch)
+            # KL(target || p(strong view))
+            consistency = (divergence(log_targets, strong) * self.on_device(corrupted)[1]).sum()
+        fit = (cross_entropy(logits, self.labels[index]) * shares).sum()
         return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
