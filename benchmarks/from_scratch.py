@@ -1,5 +1,6 @@
 """A preset from scratch against its baselines at equal compute, on CIFAR. Finished runs are kept, so it resumes."""
 
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import tyro
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.budget_plot import plot_budgets
 from benchmarks.cases import case_settings
 from cores_star import load_model
 from cores_star.cli.process import tune_process
@@ -29,6 +31,7 @@ from cores_star.settings.plan import Plan
 _METHODS: dict[str, Settings] = {
     **{name: {"method": name} for name in ("star", "clean-only", "ce", "ce-adjusted")},
     "paper": {"sieve.rule": "paper"},
+    "true-labels": {"method": "clean-only"},
 }
 
 
@@ -58,6 +61,28 @@ def _stage_two_work(plan: Plan, clean: float, relabelled: float | None) -> float
     return 1 + strong + forward / 3
 
 
+def _compare(
+    methods: tuple[str, ...], recipe: Settings, data: TrainingData, plan: Plan, home: Path, split: Path | None
+) -> dict[str, dict[str, Any]]:
+    """Each method's metrics. With a `split`, star skips stage one."""
+    found: dict[str, dict[str, Any]] = {}
+    for method in methods:
+        flags, given = dict(_METHODS[method]), data
+        if method in ("clean-only", "true-labels"):
+            clean = (1 - found["star"]["flagged_share"]) * data.labelled.mean()
+            work = _stage_two_work(plan, clean, found["star"]["stages"]["consistency"].get("relabelled_share"))
+            if method == "clean-only":
+                flags["split"] = str(home / "star/split.npz")
+            else:
+                assert data.true_labels is not None
+                given, work = replace(data, labels=data.true_labels), work * clean
+            flags["consistency.epochs"] = max(round(work * plan.consistency.epochs), 1)
+        if method == "star" and split:
+            flags["split"] = str(split)
+        found[method] = run(resolve_run(recipe, flags, None, None, False), home / method, resume=True, given=given)[1]
+    return found
+
+
 def main(
     labels: Path,
     root: str | None = None,
@@ -70,43 +95,35 @@ def main(
     mixed_precision: str | None = None,
     threads: int | None = None,
     out: Path = Path("runs/from-scratch"),
-    stage_two_epochs: int | None = None,
+    stage_two_epochs: tuple[int, ...] = (),
 ) -> None:
     """`labels` is the folder of the label files, and `unlabelled` the share of labels to leave empty.
 
-    The method `paper` is star with the paper's rule. clean-only needs star before it: it takes star's split, and spends
-    on more epochs what star spent on the corrupted batches.
+    The method `paper` is star with the paper's rule. clean-only and true-labels need star before them, and spend its
+    compute on more epochs; clean-only also takes its split. Several `stage_two_epochs` share a split, and are plotted.
     """
     tune_process()
-    lines = ["| Data | Method | Accuracy (%) | F1 | Flagged (%) |", "|---" * 5 + "|"]
+    lines = ["| Data | Epochs of stage two | Method | Accuracy (%) | F1 | Flagged (%) |", "|---" * 6 + "|"]
     for case in cases:
         recipe = case_settings(case, labels, root, limit)
         recipe |= {"preset": preset, "threads": threads, "mixed_precision": mixed_precision}
-        home = out / f"{preset}-{case}-{limit or 'all'}{'-tail' * long_tail}-{unlabelled}"
-        if stage_two_epochs:
-            recipe |= {"consistency.epochs": stage_two_epochs}
-            home /= f"{stage_two_epochs}-epochs"
-        config = resolve_run(recipe, {}, None, None, False)
-        data = load_data(config)
+        folder = out / f"{preset}-{case}-{limit or 'all'}{'-tail' * long_tail}-{unlabelled}"
+        data = load_data(resolve_run(recipe, {}, None, None, False))
         data = _emptied(_long_tail(data) if long_tail else data, unlabelled)
-        plan = make_plan(config, int(data.labelled.sum()), data.classes)
         recipe |= {"data.labels": None, "data.limit": None, "noise.kind": "none"}
-        found: dict[str, dict[str, Any]] = {}
-        for method in methods:
-            flags = _METHODS[method]
-            if method == "clean-only":
-                clean, last = (
-                    (1 - found["star"]["flagged_share"]) * (1 - unlabelled),
-                    found["star"]["stages"]["consistency"],
-                )
-                work = _stage_two_work(plan, clean, last.get("relabelled_share"))
-                epochs = round(work * plan.consistency.epochs)
-                flags = flags | {"split": str(home / "star/split.npz"), "consistency.epochs": epochs}
-            config = resolve_run(recipe, flags, None, None, False)
-            metrics = found[method] = run(config, home / method, resume=True, given=data)[1]
-            f1 = f"{metrics['detection']['f1']:.2f}" if metrics["noise_rate"] else ""
-            figures = f"{100 * metrics['test_accuracy']:.1f} | {f1} | {100 * metrics['flagged_share']:.1f}"
-            lines.append(f"| {case} | {method} | {figures} |")
+        accuracies, split = defaultdict[str, dict[int, float]](dict), None
+        for budget in stage_two_epochs or (None,):
+            home = folder / f"{budget}-epochs" if budget else folder
+            settings = recipe | ({"consistency.epochs": budget} if budget else {})
+            plan = make_plan(resolve_run(settings, {}, None, None, False), int(data.labelled.sum()), data.classes)
+            for method, metrics in _compare(methods, settings, data, plan, home, split).items():
+                accuracies[method][plan.consistency.epochs] = metrics["test_accuracy"]
+                f1 = f"{metrics['detection']['f1']:.2f}" if metrics["noise_rate"] else ""
+                figures = f"{100 * metrics['test_accuracy']:.1f} | {f1} | {100 * metrics['flagged_share']:.1f}"
+                lines.append(f"| {case} | {plan.consistency.epochs} | {method} | {figures} |")
+            split = split or home / "star/split.npz"
+        if len(stage_two_epochs) > 1:
+            plot_budgets(accuracies, f"{case}, {len(data):,} images, {preset}", folder / "budgets.png")
     epochs = equal_compute_epochs(plan, RULES[plan.sieve.rule].load())
     size = _multiply_adds(load_model(home / method).network) / _multiply_adds(resnet34(3, 32, 10, 64))
     print("\n".join(lines), f"\n{epochs} epochs, with the multiply-adds of {epochs * size:.2f} epochs of ResNet-34.")

@@ -54,8 +54,9 @@ TINY = {
     "export_cifar": (f"{HUMAN} --out exported --count 20 --test-count 5", ""),
     "faults": ("--kills 1 --ranks 1", "1 runs equal to the uninterrupted one"),
     "from_scratch": (
-        "--labels {data} --root {data} --cases cifar10-worst --methods star clean-only --stage-two-epochs 1",
-        "| cifar10-worst | clean-only | ",
+        "--labels {data} --root {data} --cases cifar10-worst --methods star clean-only true-labels "
+        "--stage-two-epochs 2 1",
+        "| cifar10-worst | 1 | true-labels | ",
     ),
     "poster_figures": (f"{HUMAN} --limit 40 --epochs 3 --out poster.png", "CE sieve: F-score"),
     "step": ("--preset fast --repeats 1 --images 600", "GFLOPS"),

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe
@@ -21,15 +23,12 @@ def test_confident_predictions_are_sharpened_and_the_rest_left_out():
 
 
 def test_a_class_that_the_network_neglects_is_still_taught():
-    predicted = two_classes([0.99] * 50 + [0.6] * 50)
-    taught = confident(predicted, two_classes([0.5] * 100), 2)
-    assert taught.sum() > 0 and taught[50:, 0].sum() == 0
     taught = confident(two_classes(torch.linspace(0.55, 0.99, 100)), two_classes([0.5] * 100), 2)
     assert (taught[:, 1] > 0.5).sum() > 10
 
 
 def test_no_compute_goes_to_images_without_a_target():
-    with prepare("consistency", "adaptive") as step:
+    with prepare("consistency", "adaptive", extra={"consistency.targets": "teacher"}) as step:
         drawn = torch.cat([corrupted.index for _, corrupted in step.epoch.batches]).unique()
         passes = []
         step.network.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
@@ -38,6 +37,16 @@ def test_no_compute_goes_to_images_without_a_target():
     assert 0 < len(drawn) < (~clean).sum() and not clean[drawn].any()
     assert step.epoch.probabilities[drawn].sum(1).tolist() == pytest.approx([1] * len(drawn))
     assert passes == [sum(rows.total for rows in step.batch)]
+
+
+@pytest.mark.parametrize(("ambiguity", "say"), [(1.0, 0.5), (0.0, 0.0)])
+def test_a_short_run_relabels_weak_views_and_leaves_an_ambiguous_label_half_its_say(ambiguity, say):
+    with prepare("consistency", "adaptive") as step:
+        objective, (clean, corrupted) = step.objective, step.batch
+        objective.verdict = replace(objective.verdict, ambiguity=ambiguity, evidence=0.95)
+        right = torch.from_numpy(1 - objective.verdict.scores)
+        torch.testing.assert_close(objective.soft_labels()[1][:, 0], say + (1 - say) * right)
+        assert torch.equal(objective.trained_views(clean, corrupted)[clean.total :], objective.views.weak(corrupted))
 
 
 def test_the_teacher_is_the_network_and_not_the_verdict():

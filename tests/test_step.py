@@ -25,13 +25,13 @@ WEAK_VIEW = {"consistency.targets": "weak-view"}
 @pytest.mark.parametrize(("policy", "kind"), [("autoaugment", "sgd"), ("randaugment", "muon")])
 def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
     """The meta device raises on .item(), on boolean indexing and on tensors left on the CPU."""
-    with prepare(stage, rule, "meta", {"augment.policy": policy}) as step:
+    with prepare(stage, rule, "meta", {"augment.policy": policy} | WEAK_VIEW) as step:
         optimiser = build_optimiser(step.groups, dataclasses.replace(step.objective.optimiser, kind=kind))
         terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
 
 
-@pytest.mark.parametrize("extra", [WEAK_VIEW, {"preset": "long"}])
+@pytest.mark.parametrize("extra", [{"preset": "fast"}, {"preset": "long"}])
 def test_nor_does_a_step_with_other_targets(extra):
     with prepare("consistency", "adaptive", "meta", extra) as step:
         assert step.loss(step.network.train(), step.batch).terms["loss_consistency"].is_meta and len(step.batch) == 2

@@ -115,6 +115,7 @@ def fine_tune(session: Session, split: Verdict, weight: float | None) -> Verdict
             "fine-tuned", None, lambda: FineTuned(frozen=frozen, rows=guarded.rows, logits=guarded.logits)
         )
     else:
+        classifier.load_state_dict(frozen.state_dict())  # again, since a weight average takes their place at the end
         classifier.encoder.requires_grad_(False)
     return consistency.verdict
 

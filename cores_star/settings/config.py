@@ -1,4 +1,4 @@
-"""The request: every setting, with its help text and its valid range. The defaults are the `fast` preset's."""
+"""The request: every setting, with its help text and its valid range. presets.py changes these defaults."""
 
 import re
 from dataclasses import field
@@ -262,9 +262,9 @@ class ConsistencyConfig(Section):
     """The clean batch, over all processes. The corrupted batch follows from the split."""
     weight: float | None = None
     """Weight of the consistency loss. None: from the split."""
-    targets: Literal["verdict", "teacher", "weak-view"] = "verdict"
-    """What the adaptive rule teaches of the corrupted part. verdict: its soft labels, for short runs. teacher: the
-    network's confident predictions, for long ones. weak-view: the soft labels, filled up from a weak view."""
+    targets: Literal["verdict", "teacher", "weak-view"] = "weak-view"
+    """What the adaptive rule teaches of the corrupted part. verdict: its soft labels, on the clean batch's kind of
+    view, for short runs. teacher: confident predictions, for long ones. weak-view: soft labels and a weak view."""
     warm_start: bool = True
     """Start from stage one's weights."""
     strong_clean: bool = False

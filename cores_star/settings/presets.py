@@ -9,7 +9,6 @@ from cores_star.settings.plan import Plan
 
 _SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 _AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
-_LONG_STAGE_TWO = {"strong_clean": True, "targets": "teacher", "optimiser": {"average": 0.005}}
 
 
 def _both_stages(**optimiser: object) -> Settings:
@@ -18,11 +17,11 @@ def _both_stages(**optimiser: object) -> Settings:
 
 _PRESETS: dict[Preset, Settings] = {
     "fast": {},
-    "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True, "targets": "weak-view"}},
+    "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
     "long": {
         "model": {"name": "fastresnet", "width": 64},
         "augment": {"padding": 0.125, "cutout": 0.5},
-        "consistency": _LONG_STAGE_TWO | {"reviews": 5},
+        "consistency": {"strong_clean": True, "targets": "teacher", "reviews": 5, "optimiser": {"average": 0.005}},
     },
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
@@ -48,7 +47,7 @@ _PRESETS: dict[Preset, Settings] = {
         "data": {"image_size": 64},
         "model": {"name": "resnet34"},
         "augment": _AUTHORS_VIEWS,
-        "consistency": {"strong_clean": True, "reviews": 10, "targets": "weak-view"},
+        "consistency": {"strong_clean": True, "reviews": 10},
     },
     # These sides are for small pictures. They gain from more pixels too, but their sets are large.
     "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True, "input_size": 98}},
@@ -62,15 +61,17 @@ _PAPER_CIFAR100 = {
     "sieve.optimiser.weight_decay": 5e-4,
 }
 _RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
-_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | flatten(
-    {"consistency": {"targets": "weak-view", "optimiser": {"learning_rate": 5e-3}}}
-)
+_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 # The head is trained already, and self-supervised features are easily spoilt.
 _THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
 _THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
 _SECONDS_A_THAWED_PASS = 0.16
-_MUON_RATES = {"standard": 0.05, "long": 0.03}  # of stage two: the more steps, the smaller
+_FAST_NETWORK: dict[Preset, Settings] = {
+    "fast": {"consistency.targets": "verdict"},  # a larger network would memorise the say that wrong labels keep
+    "standard": {"consistency.optimiser.learning_rate": 0.05},
+    "long": {"consistency.optimiser.learning_rate": 0.03},
+}
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
 _USUAL_IMAGES = 50_000
@@ -115,7 +116,7 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | _UNKNOWN_NETWORK
     if model.name not in FAST_NETWORKS:
         return settings | _RESNET
-    return settings | ({"consistency.optimiser.learning_rate": _MUON_RATES[preset]} if preset in _MUON_RATES else {})
+    return settings | _FAST_NETWORK.get(preset, {})
 
 
 def thawed_epochs(images: int, side: int) -> int:

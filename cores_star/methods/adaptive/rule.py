@@ -4,9 +4,9 @@ from functools import partial
 
 from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive.examination import examine_session
-from cores_star.methods.adaptive.relabelling import Relabelling, Teacher
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve, unsieved_epochs
-from cores_star.methods.adaptive.stage_two import Reviewed, WeakView
+from cores_star.methods.adaptive.stage_two import Relabelling, Reviewed, WeakView
+from cores_star.methods.adaptive.teacher import Teacher
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.methods.base import Rule, Session
 from cores_star.settings.plan import Plan

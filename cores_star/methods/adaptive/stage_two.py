@@ -18,6 +18,8 @@ from cores_star.methods.targets import SoftLabels, targets
 
 # Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
 _FEWEST_IN_A_PASS = 16
+# A network learns little from its own opinion, however sure. So an ambiguous label keeps at least half of its say.
+_MOST_EVIDENCE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,7 @@ class _Epoch(ConsistencyEpoch):
 
 
 class Reviewed(Consistency):
-    """Strong views of the corrupted part learn soft labels, which a subclass supplies."""
+    """The corrupted part learns soft labels, which a subclass supplies."""
 
     def __init__(self, session: Session, verdict: Verdict, weight: float | None, tuning: Tuning) -> None:
         super().__init__(session, verdict, weight)
@@ -63,11 +65,21 @@ class Reviewed(Consistency):
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         figures, last = super().end_epoch(network, epoch), epoch.number == self.epochs - 1
         if epoch.number in self.rescoring_epochs:
-            # The network no longer trains on rejected labels, so its agreement with one is fresh evidence.
+            # The network has improved, and owes less to the rejected labels.
             self.verdict = _no_surer_than(
                 self.split, examine_session(self.session, self.tuning, with_range=last).verdict
             )
         return figures
+
+
+class Relabelling(Reviewed):
+    """For runs too short for consistency to pay. Both parts get the same kind of view, and there is no other pass."""
+
+    def soft_labels(self) -> SoftLabels:
+        return targets(replace(self.verdict, evidence=min(self.verdict.evidence or 0.0, _MOST_EVIDENCE)))
+
+    def trained_views(self, clean: Rows, corrupted: Rows) -> Tensor:
+        return self.clean_views(clean.joined(corrupted))
 
 
 class WeakView(Reviewed):
