@@ -93,6 +93,10 @@ def test_fine_tuning_is_kept_only_if_it_wins_and_resumes(wins, tiny_vit, photos,
     assert same_weights(run, run_recipe("images", "--resume"))
 
 
-def test_fine_tuning_that_spoils_the_features_loses(tiny_vit, photos):
+@pytest.mark.parametrize("average", [0, 0.1])
+def test_fine_tuning_that_spoils_the_features_loses(tiny_vit, photos, average):
     flags = ("--model.fine_tune", True, "--consistency.optimiser.learning_rate", 3)
-    assert not metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *flags))["head"]["fine_tuned"]
+    run = run_recipe("images", *frozen(tiny_vit, photos), *flags, "--consistency.optimiser.average", average)
+    assert not metrics_of(run)["head"]["fine_tuned"] and metrics_of(run)["estimated_accuracy"] > 0.9
+    exported, before = (load_file(run / f"{name}.safetensors") for name in ("model", "stage_one"))
+    assert torch.allclose(exported["network.0.head.weight"], before["0.head.weight"])

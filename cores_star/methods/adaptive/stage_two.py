@@ -1,7 +1,6 @@
 """Stage two, with every label re-scored now and then, and with consistency targets that heed the verdict."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +29,7 @@ class _Epoch(ConsistencyEpoch):
 
 
 class Reviewed(Consistency):
-    """The corrupted part learns soft labels, which a subclass supplies."""
+    """The corrupted part learns soft labels. Its subclasses are the choices of `--consistency.targets`."""
 
     def __init__(self, session: Session, verdict: Verdict, weight: float | None, tuning: Tuning) -> None:
         super().__init__(session, verdict, weight)
@@ -39,8 +38,8 @@ class Reviewed(Consistency):
         times = min(self.plan.consistency.reviews, self.epochs) if session.inputs.in_sample else 0
         self.rescoring_epochs = [math.ceil(self.epochs * number / times) - 1 for number in range(1, times + 1)]
 
-    @abstractmethod
-    def soft_labels(self) -> SoftLabels: ...
+    def soft_labels(self) -> SoftLabels:
+        return targets(self.verdict)
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
         classes, probabilities = (part.to(self.device) for part in self.soft_labels())
@@ -84,9 +83,6 @@ class Relabelling(Reviewed):
 
 class WeakView(Reviewed):
     """A weak view shares out what the soft labels leave open."""
-
-    def soft_labels(self) -> SoftLabels:
-        return targets(self.verdict)
 
     def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
         # By the whole batch, so that every process makes the same number of passes.
