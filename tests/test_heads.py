@@ -98,5 +98,5 @@ def test_fine_tuning_that_spoils_the_features_loses(tiny_vit, photos, average):
     flags = ("--model.fine_tune", True, "--consistency.optimiser.learning_rate", 3)
     run = run_recipe("images", *frozen(tiny_vit, photos), *flags, "--consistency.optimiser.average", average)
     assert not metrics_of(run)["head"]["fine_tuned"] and metrics_of(run)["estimated_accuracy"] > 0.9
-    exported, before = (load_file(run / f"{name}.safetensors") for name in ("model", "stage_one"))
-    assert torch.allclose(exported["network.0.head.weight"], before["0.head.weight"])
+    exported, before = load_model(run).network.state_dict(), load_file(run / "stage_one.safetensors")
+    torch.testing.assert_close(dict(exported), before)

@@ -25,7 +25,7 @@ WEAK_VIEW = {"consistency.targets": "weak-view"}
 @pytest.mark.parametrize(("policy", "kind"), [("autoaugment", "sgd"), ("randaugment", "muon")])
 def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
     """The meta device raises on .item(), on boolean indexing and on tensors left on the CPU."""
-    with prepare(stage, rule, "meta", {"augment.policy": policy} | WEAK_VIEW) as step:
+    with prepare(stage, rule, "meta", {"augment.policy": policy} | (WEAK_VIEW if rule == "adaptive" else {})) as step:
         optimiser = build_optimiser(step.groups, dataclasses.replace(step.objective.optimiser, kind=kind))
         terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5

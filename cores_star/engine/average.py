@@ -1,4 +1,4 @@
-"""A moving average of a network's weights. In mid-stage it predicts nearly as if the learning rate had decayed."""
+"""A moving average of a network's weights. It smooths out the jitter of a high learning rate."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ class WeightAverage:
 
     def __init__(self, network: nn.Module, span: float) -> None:
         """`span` is the share of the stage that it looks back on."""
-        self.network, self.span = network, span
+        self.span = span
         state = network.state_dict() if span else {}
         self.tensors = {name: tensor.clone() for name, tensor in state.items() if tensor.is_floating_point()}
         self._followed = [state[name] for name in self.tensors]
