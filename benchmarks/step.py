@@ -22,7 +22,7 @@ from cores_star.engine.inputs import Inputs
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
-from cores_star.engine.step import train_step
+from cores_star.engine.step import STEPS_AHEAD, look_ahead, train_step
 from cores_star.methods.adaptive.stage_two import WeakView
 from cores_star.models.building import build_classifier
 from cores_star.models.toom_cook import SmallMapConvolution
@@ -74,9 +74,13 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
     upcoming = itertools.cycle(batches)
 
     def whole() -> None:
-        train_step(wrapped, optimiser, partial(objective.loss, epoch=epoch), next(upcoming), runtime)
+        group = list(itertools.islice(upcoming, STEPS_AHEAD))
+        look_ahead(objective, group, runtime)
+        for batch in group:
+            train_step(wrapped, optimiser, partial(objective.loss, epoch=epoch), batch, runtime)
 
-    seconds = interleaved_medians({"whole": whole, "bare": bare}, repeats)
+    groups = interleaved_medians({"whole": whole, "bare": lambda: [bare() for _ in range(STEPS_AHEAD)]}, repeats)
+    seconds = {name: time / STEPS_AHEAD for name, time in groups.items()}
     times = f"{1000 * seconds['whole']:.0f} against {1000 * seconds['bare']:.0f} ms"
     print(f"{objective.name}: {seconds['bare'] / seconds['whole']:.0%} of the bare step's throughput ({times})")
     print(f"  {_profile(whole, runtime.device.type != 'cpu')}")
@@ -84,8 +88,7 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
 
 def _profile(step: Step, on_gpu: bool) -> str:
     with torch.profiler.profile() as profiler:
-        for _ in range(5):
-            step()
+        step()
     times: Counter[str] = Counter()
     for event in profiler.key_averages():
         group = next((name for word, name in _OPERATION_GROUPS.items() if word in event.key), "all else")

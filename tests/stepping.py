@@ -13,7 +13,7 @@ from cores_star.data.sources.in_memory import from_memory
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import open_runtime
-from cores_star.engine.step import train_step
+from cores_star.engine.step import look_ahead, train_step
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.registry import RULES
@@ -58,9 +58,19 @@ def prepare(stage, rule, device="cpu", extra=None):
         )
 
 
-def gradient(stage, rule, accumulation=1):
+# A stage, a rule and stage two's targets.
+OBJECTIVES = [
+    ("sieve", "paper", None),
+    ("sieve", "adaptive", None),
+    ("consistency", "paper", None),
+    *(("consistency", "adaptive", targets) for targets in ("weak-view", "verdict", "teacher")),
+]
+
+
+def gradient(stage, rule, targets, accumulation=1):
     """With BatchNorm frozen."""
-    with prepare(stage, rule) as step:
+    with prepare(stage, rule, extra=targets and {"consistency.targets": targets}) as step:
+        look_ahead(step.objective, step.epoch.batches, step.runtime, accumulation)
         parameters = list(step.network.parameters())
         wrapped, optimiser = step.runtime.accelerator.prepare(step.network.eval(), torch.optim.SGD(parameters, 0.0))
         train_step(wrapped, optimiser, step.loss, step.batch, step.runtime, accumulation)

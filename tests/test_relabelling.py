@@ -8,6 +8,7 @@ from stepping import prepare
 
 from cores_star.engine.average import WeightAverage
 from cores_star.methods.adaptive.confident_targets import confident
+from cores_star.run.resolve import resolve_run
 
 
 def two_classes(first):
@@ -46,12 +47,13 @@ def test_a_short_run_relabels_weak_views_and_leaves_an_ambiguous_label_half_its_
         objective.verdict = replace(objective.verdict, ambiguity=ambiguity, evidence=0.95)
         right = torch.from_numpy(1 - objective.verdict.scores)
         torch.testing.assert_close(objective.soft_labels()[1][:, 0], say + (1 - say) * right)
-        assert torch.equal(objective.trained_views(clean, corrupted)[clean.total :], objective.views.weak(corrupted))
+        assert torch.equal(objective.trained_views(clean, corrupted)[1], objective.views.weak(corrupted))
 
 
 def test_the_teacher_is_the_network_and_not_the_verdict():
     with prepare("consistency", "adaptive", extra={"consistency.targets": "teacher", "consistency.reviews": 0}) as step:
-        step.objective.end_epoch(lambda images: torch.eye(4)[(images.sum((1, 2, 3)) * 255).long() % 4] * 20, step.epoch)
+        first = replace(step.epoch, number=0)
+        step.objective.end_epoch(lambda images: torch.eye(4)[(images.sum((1, 2, 3)) * 255).long() % 4] * 20, first)
         epoch = step.objective.begin_epoch(1, torch.Generator())
         rows = epoch.batches[0][1].index
         shown = (step.objective.views.plain(rows).sum((1, 2, 3)) * 255).long() % 4
@@ -62,7 +64,7 @@ def test_the_teacher_is_the_network_and_not_the_verdict():
 def test_a_split_without_corrupted_images_trains_on_the_clean_ones(targets):
     with prepare("consistency", "adaptive", extra={"consistency.targets": targets, "consistency.reviews": 0}) as step:
         step.objective.verdict.clean[:] = True
-        step.objective.end_epoch(step.network.eval(), step.epoch)
+        step.objective.end_epoch(step.network.eval(), replace(step.epoch, number=0))
         assert {len(batch) for batch in step.objective.begin_epoch(1, torch.Generator()).batches} == {1}
 
 
@@ -81,5 +83,15 @@ def test_the_long_preset_exports_the_average():
     run = run_recipe("digits", *TINY, "--preset", "long", "--consistency.optimiser.average", 0.1)
     saved, name = load_file(max((run / "checkpoints").iterdir())), "body.head.weight"
     exported = load_file(run / "model.safetensors")[f"network.{name}"]
-    assert torch.equal(exported, saved[f"average.{name}"]) and not torch.equal(exported, saved[f"network.{name}"])
+    assert torch.equal(exported, saved[f"average.{name}"]) and torch.equal(exported, saved[f"network.{name}"])
     assert 0.1 < metrics_of(run)["stages"]["consistency"]["relabelled_share"] < 0.4
+
+
+@pytest.mark.parametrize(
+    ("flags", "targets"),
+    [({}, "verdict"), ({"model.width": 64}, "weak-view"), ({"model.name": "fastresnet"}, "weak-view")],
+)
+def test_only_a_small_network_relabels_and_then_strong_view_flags_are_warned_of(flags, targets, capsys):
+    config = resolve_run({"data.name": "digits"}, {"preset": "fast", "augment.cutout": 0.4} | flags, None, None, False)
+    assert config.consistency.targets == targets
+    assert ("--augment.cutout has no effect" in capsys.readouterr().err) == (targets == "verdict")

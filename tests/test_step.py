@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe
-from stepping import gradient, prepare
+from stepping import OBJECTIVES, gradient, prepare
 
 from cores_star.engine import runtime
 from cores_star.engine.batching import cut, stratified
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.engine.loop import convert_sync_batchnorm
 from cores_star.engine.optimisers import build_optimiser
-from cores_star.engine.step import train_step
+from cores_star.engine.step import look_ahead, own_shards, train_step
 from cores_star.engine.views import FeatureViews, PixelViews
 from cores_star.methods.registry import RULES
 from cores_star.models.classifier import Classifier, Head, ModelSpec
@@ -37,12 +37,24 @@ def test_nor_does_a_step_with_other_targets(extra):
         assert step.loss(step.network.train(), step.batch).terms["loss_consistency"].is_meta and len(step.batch) == 2
 
 
-@pytest.mark.parametrize(("stage", "rule"), [("sieve", "paper"), ("sieve", "adaptive"), ("consistency", "adaptive")])
-def test_accumulation_gives_the_whole_batchs_gradient(stage, rule):
-    whole = gradient(stage, rule)
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=str)
+def test_accumulation_gives_the_whole_batchs_gradient(objective):
+    whole = gradient(*objective)
     assert whole.norm() > 0
     for parts in (3, 40):  # 40 leaves some parts with nothing but padding
-        torch.testing.assert_close(gradient(stage, rule, parts), whole, atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(gradient(*objective, parts), whole, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("accumulation", [1, 3])
+def test_strong_views_that_are_made_ahead_take_one_call_and_change_no_loss(accumulation):
+    with prepare("consistency", "adaptive", extra={"preset": "standard"}) as step:
+        batches, views, calls = step.epoch.batches, step.objective.views, []
+        shards = [shard for batch in batches for shard in own_shards(batch, step.runtime, accumulation)]
+        one_by_one = [step.loss(step.network.eval(), shard).value for shard in shards]
+        strong, views._strong = views._strong, lambda images, draws: calls.append(1) or strong(images, draws=draws)
+        look_ahead(step.objective, batches, step.runtime, accumulation)
+        torch.testing.assert_close([step.loss(step.network, shard).value for shard in shards], one_by_one)
+    assert len(calls) == 1 < len(batches)
 
 
 def test_shards_of_unequal_size_make_the_same_number_of_passes():

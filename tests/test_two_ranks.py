@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, TINY, assert_same_result, finish, free_port, metrics_of, read_csv, refusal, run_recipe, start
-from stepping import gradient
+from stepping import OBJECTIVES, gradient
 
 from cores_star import load_model, load_split
 from cores_star.data.sources.digits import load_digits
@@ -51,12 +51,16 @@ def notes(pair):
     return [json.loads((pair / f"notes-{rank}.json").read_text()) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("rule", ["paper", "adaptive"])
-@pytest.mark.parametrize("stage", ["sieve", "consistency"])
-def test_two_ranks_have_the_one_process_gradient(pair, stage, rule):
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=str)
+def test_two_ranks_have_the_one_process_gradient(pair, objective):
     for rank in (0, 1):
-        theirs = torch.load(pair / f"gradient-{stage}-{rule}-{rank}.pt")
-        torch.testing.assert_close(theirs, gradient(stage, rule), atol=1e-5, rtol=1e-4)
+        theirs = torch.load(pair / f"gradient-{objective}-{rank}.pt")
+        torch.testing.assert_close(theirs, gradient(*objective), atol=1e-5, rtol=1e-4)
+
+
+def test_a_teacher_and_a_weight_average_leave_both_ranks_with_one_model(pair, notes):
+    assert notes[0]["averaged"] == notes[1]["averaged"]
+    assert metrics_of(pair / "taught")["stages"]["consistency"]["relabelled_share"] > 0
 
 
 def test_one_verdict_per_sample_on_both_ranks_and_one_writer(pair, notes):

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import BRIEF, TINY, run_recipe
-from stepping import gradient
+from stepping import OBJECTIVES, gradient
 
 from cores_star.cli import exits, recipe
 from cores_star.common import files
 from cores_star.engine import features, loop
 from cores_star.methods.baselines import Supervised
 from cores_star.run import pipeline
+from cores_star.store.tensor_files import digest
 
 RANK = int(os.environ["RANK"])
 recipe.leave_process_group = lambda: None
@@ -30,8 +31,8 @@ def exit_code(*flags):
     return stop.value.code
 
 
-for stage, rule in (("sieve", "paper"), ("sieve", "adaptive"), ("consistency", "paper"), ("consistency", "adaptive")):
-    torch.save(gradient(stage, rule, accumulation=2), f"gradient-{stage}-{rule}-{RANK}.pt")
+for objective in OBJECTIVES:
+    torch.save(gradient(*objective, accumulation=2), f"gradient-{objective}-{RANK}.pt")
 
 with pytest.MonkeyPatch.context() as patch:
     replace, gather = Path.replace, pipeline.gather_findings
@@ -39,6 +40,15 @@ with pytest.MonkeyPatch.context() as patch:
     patch.setattr(pipeline, "gather_findings", lambda *found: gather(notes.setdefault("verdict", found[0]), *found[1:]))
     run_recipe("digits", *TINY, "--data.limit", 101, "--out", "whole")
     notes["verdict"] = notes["verdict"].scores.tolist()
+
+with pytest.MonkeyPatch.context() as patch:
+
+    def note_weights(verdict, session, scorer):
+        notes["averaged"] = digest(session.network.state_dict())
+        return gather(verdict, session, scorer)
+
+    patch.setattr(pipeline, "gather_findings", note_weights)
+    run_recipe("digits", *TINY, "--preset", "long", "--consistency.optimiser.average", 0.3, "--out", "taught")
 
 for name in ("resumed", "for-one-process"):
     with pytest.MonkeyPatch.context() as patch:

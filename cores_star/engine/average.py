@@ -16,6 +16,7 @@ class WeightAverage:
         state = network.state_dict() if span else {}
         self.tensors = {name: tensor.clone() for name, tensor in state.items() if tensor.is_floating_point()}
         self._followed = [state[name] for name in self.tensors]
+        self.statistics = [self.tensors[name] for name, _ in network.named_buffers() if name in self.tensors]
 
     def update(self, progress: float) -> None:
         """After a step that made this share of the stage."""
@@ -27,16 +28,13 @@ class WeightAverage:
             tensor.copy_(saved[name])
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
-        """The network has the averaged weights, and then its own again."""
-        own = [tensor.clone() for tensor in self._followed]
-        self.replace_weights()
+    def in_place(self, *, for_good: bool = False) -> Iterator[None]:
+        """The network has the averaged weights, and then its own again unless `for_good`."""
+        own = [(tensor, tensor.clone()) for tensor in self._followed if not for_good]
+        for tensor, average in zip(self._followed, self.tensors.values(), strict=True):
+            tensor.copy_(average)
         try:
             yield
         finally:
-            for tensor, saved in zip(self._followed, own, strict=True):
+            for tensor, saved in own:
                 tensor.copy_(saved)
-
-    def replace_weights(self) -> None:
-        for tensor, average in zip(self._followed, self.tensors.values(), strict=True):
-            tensor.copy_(average)

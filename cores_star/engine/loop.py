@@ -22,7 +22,7 @@ from cores_star.engine.optimisers import ParameterGroup, build_optimiser, set_le
 from cores_star.engine.pauses import Pauses
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.schedules import learning_rate_at
-from cores_star.engine.step import train_step
+from cores_star.engine.step import STEPS_AHEAD, look_ahead, train_step
 from cores_star.settings.plan import Plan
 from cores_star.store.tensor_files import prefixed, section
 
@@ -96,10 +96,9 @@ class Trainer:
             values = objective.begin_epoch(epoch, generator)
             with deferring_stops():
                 figures = self._train_epoch(wrapped, prepared, objective, values, done, average, save)
-            self.runtime.share_buffers(network)
+            self.runtime.share_all([*network.buffers(), *average.statistics])
             self._check_weights(network, objective, epoch)
-            with average.in_place():
-                self.runtime.share_buffers(network)
+            with average.in_place(for_good=epoch == objective.epochs - 1):
                 figures |= objective.end_epoch(network.eval(), values)
                 figures |= observe(epoch)
             now = time.perf_counter()
@@ -111,8 +110,6 @@ class Trainer:
             place = f"{objective.name} {epoch + 1}/{objective.epochs}"
             if self.checkpoints:
                 say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
-        average.replace_weights()
-        self.runtime.share_buffers(network)
         network.eval().zero_grad()
         accelerator.free_memory()
 
@@ -136,6 +133,9 @@ class Trainer:
         network.train()
         label, steps = f"{objective.name} {epoch + 1}/{objective.epochs}", range(done.steps, len(batches))
         for step in progress(steps, label, len(steps), "step"):
+            if step % STEPS_AHEAD == 0 or step == steps.start:
+                first = step - step % STEPS_AHEAD  # the same groups after resuming, and so the same rounding
+                look_ahead(objective, batches[first : first + STEPS_AHEAD], self.runtime, self.plan.accumulation)
             set_rate(step)
             self.runtime.seed(self.plan.seed, objective.name, epoch, step)  # for dropout
             terms = train_step(

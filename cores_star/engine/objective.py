@@ -34,12 +34,6 @@ class Rows:
         chosen = torch.cat([chosen, torch.arange(len(real) - len(chosen)) % self.total])
         return Rows(self.index[chosen], self.draws[chosen], real, self.total, shards)
 
-    def joined(self, other: "Rows") -> "Rows":
-        index, draws, real = map(
-            torch.cat, [(self.index, other.index), (self.draws, other.draws), (self.real, other.real)]
-        )
-        return Rows(index, draws, real, self.total + other.total, self.shards)
-
 
 Batch = tuple[Rows, ...]
 
@@ -76,6 +70,9 @@ class Objective(ABC, Generic[EpochType]):
     @abstractmethod
     def begin_epoch(self, number: int, generator: torch.Generator) -> EpochType:
         """Changes nothing, and gives the same in every process."""
+
+    def look_ahead(self, shards: list[Batch]) -> None:
+        """`loss` will be given these next. Preparing for them may save time, and changes no result."""
 
     @abstractmethod
     def loss(self, network: nn.Module, batch: Batch, epoch: EpochType) -> Loss:

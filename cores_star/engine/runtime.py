@@ -17,7 +17,7 @@ from accelerate.utils import (
     broadcast,
     broadcast_object_list,
 )
-from torch import Tensor, nn
+from torch import Tensor
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
@@ -96,9 +96,10 @@ class Runtime:
         """The main process's values, for results whose rounding may differ between machines."""
         return broadcast(tensor) if self.world_size > 1 else tensor
 
-    def share_buffers(self, module: nn.Module) -> None:
-        for buffer in module.buffers() if self.world_size > 1 else ():
-            buffer.copy_(self.share(buffer.contiguous()))
+    def share_all(self, tensors: list[Tensor]) -> None:
+        """In place, the main process's values."""
+        for tensor in tensors if self.world_size > 1 else ():
+            tensor.copy_(self.share(tensor.contiguous()))
 
     def on_main(self, work: Callable[[], Result]) -> Result:
         """Run `work` in the main process alone. Every process gets its result or its error."""

@@ -6,8 +6,21 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from cores_star.engine.objective import Batch, Loss
+from cores_star.engine.objective import Batch, Loss, Objective
 from cores_star.engine.runtime import Runtime
+
+STEPS_AHEAD = 16
+
+
+def look_ahead(objective: Objective, batches: list[Batch], runtime: Runtime, accumulation: int = 1) -> None:
+    objective.look_ahead([shard for batch in batches for shard in own_shards(batch, runtime, accumulation)])
+
+
+def own_shards(batch: Batch, runtime: Runtime, accumulation: int) -> list[Batch]:
+    """This process's parts of the batch, one for each pass."""
+    count = accumulation * runtime.world_size
+    numbers = range(runtime.rank, count, runtime.world_size)
+    return [tuple(rows.shard(number, count) for rows in batch) for number in numbers]
 
 
 def train_step(
@@ -23,10 +36,7 @@ def train_step(
     accelerator = runtime.accelerator
     optimiser.zero_grad()
     losses = []
-    for part in range(accumulation):
-        shard = tuple(
-            rows.shard(part * runtime.world_size + runtime.rank, accumulation * runtime.world_size) for rows in batch
-        )
+    for part, shard in enumerate(own_shards(batch, runtime, accumulation)):
         with accelerator.no_sync(network) if part < accumulation - 1 else nullcontext():
             losses.append(loss_of(network, shard))
             # Gradients are averaged over the processes, and their sum is wanted.

@@ -1,5 +1,6 @@
 """Network inputs by sample index: augmented pixels, or a frozen backbone's cached features."""
 
+import math
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from cores_star.store.stacks import MOST_IN_MEMORY, DiskStack, Stack, chunks, st
 
 _MOST_LOADED = 2**31  # on its way to a GPU
 _BYTES_A_THREAD = 2**21
+_MOST_PREPARED = 2**26  # bytes of views
 
 
 class Views(Protocol):
@@ -28,6 +30,7 @@ class Views(Protocol):
     def plain(self, index: Tensor) -> Tensor: ...
     def weak(self, rows: Rows) -> Tensor: ...
     def strong(self, rows: Rows) -> Tensor: ...
+    def prepare_strong(self, upcoming: list[Rows]) -> None: ...
 
 
 def augmentations(config: AugmentConfig, side: int) -> tuple[Weak, Strong]:
@@ -79,6 +82,7 @@ class PixelViews:
         self.device, self.images = device, _resident(images, device)
         self.evaluation_batch = evaluation_batch(images.shape[-2], images.shape[-1], device)
         self._weak, self._strong = augmentations(config, min(images.shape[-2:]))
+        self._prepared: dict[bytes, Tensor] = {}
 
     def __len__(self) -> int:
         return len(self.images)
@@ -93,7 +97,21 @@ class PixelViews:
         return self._weak(self.read(rows.index), draws=rows.draws) / 255
 
     def strong(self, rows: Rows) -> Tensor:
-        return self._strong(self.read(rows.index), draws=rows.draws) / 255
+        views = self._prepared.pop(_key(rows), None)
+        return (self._strong(self.read(rows.index), draws=rows.draws) if views is None else views) / 255
+
+    def prepare_strong(self, upcoming: list[Rows]) -> None:
+        """In one call, since each Kornia operation has a fixed cost that a batch of small pictures does not repay."""
+        self._prepared, sizes = {}, [len(rows.index) for rows in upcoming]
+        if 0 < sum(sizes) * math.prod(self.images.shape[1:]) <= _MOST_PREPARED:
+            index, draws = torch.cat([rows.index for rows in upcoming]), torch.cat([rows.draws for rows in upcoming])
+            views = self._strong(self.read(index), draws=draws).split(sizes)
+            self._prepared = dict(zip(map(_key, upcoming), views, strict=True))
+
+
+def _key(rows: Rows) -> bytes:
+    """All that their views depend on."""
+    return rows.index.numpy().tobytes() + rows.draws.numpy().tobytes()
 
 
 class FeatureViews:
@@ -159,3 +177,6 @@ class FeatureViews:
         own, borrowed = own_shift[rows.index], (rows.draws[:, 1] * owners).long()
         chosen = own.where(own >= 0, borrowed) * views + (rows.draws[:, 0] * views).long()
         return self.plain(rows.index) + _gather(shifts.flatten(0, 1), chosen, self.device)
+
+    def prepare_strong(self, upcoming: list[Rows]) -> None:
+        """They are stored."""

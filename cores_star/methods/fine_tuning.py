@@ -63,6 +63,9 @@ class _Guarded(Objective[Epoch]):
         batches = [tuple(rows for rows in batch if rows.total) for batch in thinned if batch[0].total]
         return replace(epoch, batches=batches or epoch.batches)
 
+    def look_ahead(self, shards: list[Batch]) -> None:
+        self.inner.look_ahead(shards)
+
     def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
         return self.inner.loss(network, batch, epoch)
 
@@ -115,7 +118,6 @@ def fine_tune(session: Session, split: Verdict, weight: float | None) -> Verdict
             "fine-tuned", None, lambda: FineTuned(frozen=frozen, rows=guarded.rows, logits=guarded.logits)
         )
     else:
-        classifier.load_state_dict(frozen.state_dict())  # again, since a weight average takes their place at the end
         classifier.encoder.requires_grad_(False)
     return consistency.verdict
 

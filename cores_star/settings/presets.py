@@ -49,8 +49,8 @@ _PRESETS: dict[Preset, Settings] = {
         "augment": _AUTHORS_VIEWS,
         "consistency": {"strong_clean": True, "reviews": 10},
     },
-    # These sides are for small pictures. They gain from more pixels too, but their sets are large.
-    "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True, "input_size": 98}},
+    # `input_size` is for small pictures. They gain from more pixels too, but their sets are large.
+    "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True}},
     "pretrained-large": {"model": {"name": "facebook/dinov2-base", "frozen": True, "input_size": 168}},
 }
 # Ours: the authors released nothing for CIFAR-100. These follow the same group's later code, UCSC-REAL/CAL.
@@ -67,8 +67,7 @@ _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 _THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
 _THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
 _SECONDS_A_THAWED_PASS = 0.16
-_FAST_NETWORK: dict[Preset, Settings] = {
-    "fast": {"consistency.targets": "verdict"},  # a larger network would memorise the say that wrong labels keep
+_TUNED_FOR_FASTNET: dict[Preset, Settings] = {
     "standard": {"consistency.optimiser.learning_rate": 0.05},
     "long": {"consistency.optimiser.learning_rate": 0.03},
 }
@@ -116,7 +115,9 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | _UNKNOWN_NETWORK
     if model.name not in FAST_NETWORKS:
         return settings | _RESNET
-    return settings | _FAST_NETWORK.get(preset, {})
+    if preset == "fast" and model.name == ModelConfig().name and merged["model.width"] <= ModelConfig().width:
+        settings["consistency.targets"] = "verdict"  # a larger network would memorise the say that wrong labels keep
+    return settings | _TUNED_FOR_FASTNET.get(preset, {})
 
 
 def thawed_epochs(images: int, side: int) -> int:

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from augment.transfer import to_device
 from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Rows
 from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
-from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch, Outputs
+from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch, Outputs, one_pass
 from cores_star.methods.targets import SoftLabels, targets
 
 # Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
@@ -45,21 +46,14 @@ class Reviewed(Consistency):
         classes, probabilities = (part.to(self.device) for part in self.soft_labels())
         return _Epoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
 
-    def trained_views(self, clean: Rows, corrupted: Rows) -> Tensor:
-        if self.plan.consistency.strong_clean:  # each operation is then called once, not twice
-            return self.views.strong(clean.joined(corrupted))
-        return torch.cat([self.views.weak(clean), self.views.strong(corrupted)])
-
     def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
-        logits, strong = network(self.trained_views(clean, corrupted)).tensor_split([len(clean.index)])
-        return Outputs(logits, strong, self.log_targets(corrupted, epoch, torch.zeros_like(strong)))
+        logits, strong = one_pass(network, *self.trained_views(clean, corrupted))
+        return Outputs(logits, strong, _log(self.dense_targets(corrupted, epoch)))
 
-    def log_targets(self, corrupted: Rows, epoch: _Epoch, filling: Tensor) -> Tensor:
-        """`q + (1 - sum q) * filling`, for soft labels q."""
-        index = self.on_device(corrupted)[0]
-        classes, probabilities = epoch.classes[index], epoch.probabilities[index]
-        left_open = 1 - probabilities.sum(1, keepdim=True)
-        return (filling * left_open).scatter_add(1, classes, probabilities).clamp(min=1e-30).log()
+    def dense_targets(self, rows: Rows, epoch: _Epoch) -> Tensor:
+        index = to_device(rows.index, self.device)
+        empty = epoch.probabilities.new_zeros(len(index), self.session.classes)
+        return empty.scatter_add(1, epoch.classes[index], epoch.probabilities[index])
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         figures, last = super().end_epoch(network, epoch), epoch.number == self.epochs - 1
@@ -74,25 +68,33 @@ class Reviewed(Consistency):
 class Relabelling(Reviewed):
     """For runs too short for consistency to pay. Both parts get the same kind of view, and there is no other pass."""
 
-    def soft_labels(self) -> SoftLabels:
-        return targets(replace(self.verdict, evidence=min(self.verdict.evidence or 0.0, _MOST_EVIDENCE)))
+    def __init__(self, session: Session, verdict: Verdict, weight: float | None, tuning: Tuning) -> None:
+        super().__init__(session, verdict, weight, tuning)
+        self.is_strong = (self.plan.consistency.strong_clean,) * 2
 
-    def trained_views(self, clean: Rows, corrupted: Rows) -> Tensor:
-        return self.clean_views(clean.joined(corrupted))
+    def soft_labels(self) -> SoftLabels:
+        return targets(self.verdict, _MOST_EVIDENCE)
 
 
 class WeakView(Reviewed):
     """A weak view shares out what the soft labels leave open."""
 
     def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
+        trained, weak_views = self.trained_views(clean, corrupted), self.views.weak(corrupted)
         # By the whole batch, so that every process makes the same number of passes.
         if corrupted.total // corrupted.shards < _FEWEST_IN_A_PASS:
-            logits, strong, log_weak = Consistency.forward(self, network, clean, corrupted, epoch)
-            return Outputs(logits, strong, self.log_targets(corrupted, epoch, log_weak.exp()))
-        with torch.no_grad():  # a pass of its own spares the weak views the backward pass
-            weak = network(self.views.weak(corrupted)).float().softmax(1)
-        logits, strong = network(self.trained_views(clean, corrupted)).tensor_split([len(clean.index)])
-        return Outputs(logits, strong, self.log_targets(corrupted, epoch, weak))
+            logits, strong, weak = one_pass(network, *trained, weak_views)
+        else:
+            with torch.no_grad():  # a pass of its own spares the weak views the backward pass
+                weak = network(weak_views)
+            logits, strong = one_pass(network, *trained)
+        known = self.dense_targets(corrupted, epoch)
+        left_open = 1 - known.sum(1, keepdim=True)
+        return Outputs(logits, strong, _log(known + left_open * weak.detach().float().softmax(1)))
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=1e-30).log()
 
 
 def _no_surer_than(split: Verdict, verdict: Verdict) -> Verdict:

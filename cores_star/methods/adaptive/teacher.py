@@ -52,7 +52,8 @@ class Teacher(Reviewed):
         if self.weight == 0:
             return figures
         share = len(self.corrupted_rows()) / len(self.labels)
-        self._teach(network)
+        if epoch.number < self.epochs - 1:
+            self._teach(network)
         return figures | {"relabelled_share": share}
 
     def state(self) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,11 @@ def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
 def consistency_weight(corrupted_share: float) -> float:
     """The authors' weights at their three noise rates, joined by straight lines."""
     return float(np.interp(corrupted_share, [0, 0.2, 0.4, 0.6], [0, 0.2, 0.4, 0.9]))
+
+
+def one_pass(network: nn.Module, *inputs: Tensor) -> list[Tensor]:
+    """The logits of each. They share BatchNorm's statistics."""
+    return list(network(torch.cat(inputs)).split([len(part) for part in inputs]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +53,7 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         super().__init__(session)
         self.epochs, self.optimiser = self.plan.consistency.epochs, self.plan.consistency.optimiser
         self.verdict, self.weight = verdict, weight
+        self.is_strong = (self.plan.consistency.strong_clean, True)  # the trained views of a batch's two parts
 
     def corrupted_rows(self) -> Tensor:
         return torch.from_numpy(~self.verdict.clean).nonzero()[:, 0]
@@ -62,20 +69,24 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         batches = list(zip(*parts, strict=True))
         return ConsistencyEpoch(number=number, batches=batches, weight=weight)
 
-    def clean_views(self, rows: Rows) -> Tensor:
-        return self.views.strong(rows) if self.plan.consistency.strong_clean else self.views.weak(rows)
+    def look_ahead(self, shards: list[Batch]) -> None:
+        self.views.prepare_strong([rows for shard in shards for rows in compress(shard, self.is_strong)])
+
+    def trained_views(self, *parts: Rows) -> list[Tensor]:
+        """Of the clean part, and of the corrupted part if there is one."""
+        kinds = (self.views.strong if strong else self.views.weak for strong in self.is_strong)
+        return [kind(rows) for kind, rows in zip(kinds, parts, strict=False)]
 
     def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: ConsistencyEpoch) -> Outputs:
-        """The strong views are drawn to `p(weak view)`. All views go through one pass."""
-        inputs = [self.clean_views(clean), self.views.weak(corrupted), self.views.strong(corrupted)]
-        logits, weak, strong = network(torch.cat(inputs)).split([len(part) for part in inputs])
+        """The strong views are drawn to `p(weak view)`."""
+        logits, strong, weak = one_pass(network, *self.trained_views(clean, corrupted), self.views.weak(corrupted))
         return Outputs(logits, strong, weak.detach().float().log_softmax(1))
 
     def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
         clean, corrupted = batch[0], batch[1] if len(batch) > 1 else None
         index, shares = self.on_device(clean)
         if corrupted is None:
-            logits, consistency = network(self.clean_views(clean)), shares.new_zeros(())
+            logits, consistency = network(*self.trained_views(clean)), shares.new_zeros(())
         else:
             logits, strong, log_targets = self.forward(network, clean, corrupted, epoch)
             # KL(target || p(strong view))
