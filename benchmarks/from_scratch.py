@@ -53,12 +53,14 @@ def _multiply_adds(network: nn.Module) -> int:
     return counter.get_total_flops() // 2
 
 
-def _stage_two_work(plan: Plan, clean: float, relabelled: float | None) -> float:
-    """The cost of star's epoch over clean-only's, from shares of all images. A forward pass is a third of the work."""
-    size, corrupted = plan.consistency.batch_size, 1 - clean if relabelled is None else relabelled
-    strong = corrupted_batch_size(size, corrupted / (clean + corrupted)) / size
-    forward = {"verdict": 0, "weak-view": strong, "teacher": (1 - clean) / clean}[plan.consistency.targets]
-    return 1 + strong + forward / 3
+def _epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share: float | None = None) -> int:
+    """On that share of the images, or on star's clean part, as many as cost what star's stage two did."""
+    clean = (1 - star["flagged_share"]) * data.labelled.mean()
+    size, corrupted = plan.consistency.batch_size, star["stages"]["consistency"].get("relabelled_share", 1 - clean)
+    trained = clean * corrupted_batch_size(size, corrupted / (clean + corrupted)) / size
+    predicted = {"verdict": 0, "weak-view": trained, "teacher": 1 - clean}[plan.consistency.targets]
+    work = clean + trained + predicted / 3  # a forward pass is a third of the work
+    return max(round(work / (share or clean) * plan.consistency.epochs), 1)
 
 
 def _compare(
@@ -68,17 +70,14 @@ def _compare(
     found: dict[str, dict[str, Any]] = {}
     for method in methods:
         flags, given = dict(_METHODS[method]), data
-        if method in ("clean-only", "true-labels"):
-            clean = (1 - found["star"]["flagged_share"]) * data.labelled.mean()
-            work = _stage_two_work(plan, clean, found["star"]["stages"]["consistency"].get("relabelled_share"))
-            if method == "clean-only":
-                flags["split"] = str(home / "star/split.npz")
-            else:
-                assert data.true_labels is not None
-                given, work = replace(data, labels=data.true_labels), work * clean
-            flags["consistency.epochs"] = max(round(work * plan.consistency.epochs), 1)
         if method == "star" and split:
             flags["split"] = str(split)
+        elif method == "clean-only":
+            flags |= {"split": str(home / "star/split.npz"), "consistency.epochs": _epochs(plan, data, found["star"])}
+        elif method == "true-labels":
+            assert data.true_labels is not None
+            given = replace(data, labels=data.true_labels)
+            flags["consistency.epochs"] = _epochs(plan, data, found["star"], share=1.0)
         found[method] = run(resolve_run(recipe, flags, None, None, False), home / method, resume=True, given=given)[1]
     return found
 

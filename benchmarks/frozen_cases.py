@@ -17,7 +17,7 @@ from benchmarks.case_shapes import shaped_rows
 from benchmarks.cases import CASES, case_settings
 from benchmarks.embedded import Backbone
 from benchmarks.photo_sets import write_tables
-from cores_star.data.dataset import TrainingData
+from cores_star.data.dataset import HeldOut, TrainingData
 from cores_star.data.loading import load_data
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.flat import Settings
@@ -35,6 +35,8 @@ class Sources:
     model: str = "facebook/dinov2-small"
     other_model: str = "timm/resnet18.a1_in1k"
     """Its confusions make the `ambiguous` noise."""
+    test_stride: int = 1
+    """Score only every so many of the test images."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,11 +82,18 @@ class _Published:
             if name in ("clothing", "grocery", "defects"):
                 families = write_tables(name, sources.photos, Path(tables))
                 settings = {"data.root": f"{tables}/train.csv", "data.test": f"{tables}/test.csv"}
-            self.data, input_size = _loaded(settings | ({"model.input_size": int(side)} if side else {}))
+            self.data, self.side = _loaded(settings | ({"model.input_size": int(side)} if side else {}))
         self.sources, self.families = sources, np.array([families.get(name, "") for name in self.data.class_names])
-        self.backbone = Backbone(self.data, {"model.name": sources.model, "model.input_size": input_size})
         assert self.data.held_out is not None
-        self.test, self.test_labels = self.backbone.features(self.data.held_out.images), self.data.held_out.labels
+        self.test = self.data.held_out
+
+    @property
+    def model_settings(self) -> Settings:
+        return {"model.name": self.sources.model, "model.input_size": self.side}
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return Backbone(self.data, self.model_settings)
 
     @cached_property
     def other_backbone(self) -> Backbone:
@@ -118,8 +127,8 @@ def _thrice(images: Stack, seed: int) -> np.ndarray:
     return torch.cat([originals, (moved * light).clamp(max=255).to(torch.uint8)]).numpy()
 
 
-def load_case(case: str, seed: int, sources: Sources) -> Case:
-    """The seed draws the shape and the planted noise; CIFAR's label sets are fixed."""
+def case_images(case: str, seed: int, sources: Sources) -> tuple[TrainingData, Settings]:
+    """The data, and the settings that choose its backbone. The seed draws the shape and the planted noise."""
     name, noise, *shape = case.split("/")
     published, random = _Published(name, sources), np.random.default_rng(seed)
     true = published.data.labels
@@ -129,17 +138,32 @@ def load_case(case: str, seed: int, sources: Sources) -> Case:
     planted = _planted(noise, published, rows, random)
     images, labels, true = subset(published.data.images, rows), labels[rows] if planted is None else planted, true[rows]
     if shape[1:] == ["thrice"]:
-        images, labels, true = _thrice(images, seed), np.tile(labels, 3), np.tile(true, 3)
-    present = np.unique(true)
-    tested = np.isin(published.test_labels, present)
-    return Case(
-        backbone=published.backbone,
+        images, labels, true, rows = _thrice(images, seed), np.tile(labels, 3), np.tile(true, 3), np.tile(rows, 3)
+    present, test = np.unique(true), published.test
+    tested = np.flatnonzero(np.isin(test.labels, present))[:: sources.test_stride]
+    data = TrainingData(
         images=images,
-        pooled=published.backbone.features(images),
         labels=np.where(labels < 0, labels, present.searchsorted(labels)),
-        true=present.searchsorted(true),
-        classes=len(present),
-        test_pooled=published.test[tested],
-        rows=rows,
-        test_labels=present.searchsorted(published.test_labels[tested]),
+        true_labels=present.searchsorted(true),
+        ids=rows,
+        class_names=[published.data.class_names[number] for number in present],
+        source_size=len(published.data),
+        held_out=HeldOut(images=subset(test.images, tested), labels=present.searchsorted(test.labels[tested])),
+    )
+    return data, published.model_settings
+
+
+def load_case(case: str, seed: int, sources: Sources) -> Case:
+    data, backbone = case_images(case, seed, sources)[0], _Published(case.split("/")[0], sources).backbone
+    assert data.true_labels is not None and data.held_out is not None
+    return Case(
+        backbone=backbone,
+        images=data.images,
+        pooled=backbone.features(data.images),
+        labels=data.labels,
+        true=data.true_labels,
+        classes=data.classes,
+        test_pooled=backbone.features(data.held_out.images),
+        test_labels=data.held_out.labels,
+        rows=data.ids,
     )

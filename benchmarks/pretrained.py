@@ -63,7 +63,8 @@ def kept_runs(
 ) -> list[Figures]:
     runs = []
     for seed in seeds:
-        path = kept / Path(sources.model).name / case / f"{seed}.json"
+        stride = f"-every-{sources.test_stride}" * (sources.test_stride > 1)
+        path = kept / Path(sources.model).name / case / f"{seed}{stride}.json"
         if not path.exists():
             with warnings.catch_warnings(action="ignore"):
                 write_bytes(path, json.dumps(measure(load_case(case, seed, sources), seed)).encode())

@@ -53,13 +53,17 @@ TINY = {
     "backbones": ("--photos {data} --choices {model}:32 --threads 1", "| fp32 |"),
     "export_cifar": (f"{HUMAN} --out exported --count 20 --test-count 5", ""),
     "faults": ("--kills 1 --ranks 1", "1 runs equal to the uninterrupted one"),
+    "fine_tuning": (
+        FROZEN.replace("--seeds", "--cases cifar10@32/worst/40 --methods frozen star --test-stride 2 --seed"),
+        "| cifar10@32/worst/40 | ",
+    ),
     "from_scratch": (
         "--labels {data} --root {data} --cases cifar10-worst --methods star clean-only true-labels "
         "--stage-two-epochs 2 1",
         "| cifar10-worst | 1 | true-labels | ",
     ),
     "poster_figures": (f"{HUMAN} --limit 40 --epochs 3 --out poster.png", "CE sieve: F-score"),
-    "step": ("--preset fast --repeats 1 --images 600", "GFLOPS"),
+    "step": ("--preset fast --repeats 1 --images 300", "GFLOPS"),
     "time_to_accuracy": (f"{HUMAN} --config short.json --steps 1 --batch 2", "Ratio: "),
 }
 
