@@ -136,7 +136,7 @@ def _direct(body: nn.Module) -> nn.Module:
     return body
 
 
-def main(preset: Preset = "standard", repeats: int = 15, with_compile: bool = False, images: int = 50_000) -> None:
+def main(preset: Preset = "standard", repeats: int = 7, with_compile: bool = False, images: int = 50_000) -> None:
     runtime = start_runtime()
     plan = make_plan(resolve_run({"data.name": "arrays"}, {"preset": preset}, None, None, False), images, 10)
     random = np.random.default_rng(0)

@@ -3,7 +3,11 @@
 import math
 import statistics
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import torch
 import tyro
@@ -13,6 +17,7 @@ from benchmarks.timing import seconds_of, start_runtime
 from cores_star.models.resnet import resnet34
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import resolve_run
+from cores_star.run.scoring import Scorer
 
 PUBLISHED_ACCURACY = 0.8367
 CONFIG = Path(__file__).parent / "configs" / "cifar10_hour.json"
@@ -26,6 +31,20 @@ def _resnet_epochs(device: torch.device, steps: int, batch: int) -> list[float]:
     return [seconds_of(step) * math.ceil(50_000 / batch) for _ in range(steps)]
 
 
+@contextmanager
+def _timing_evaluation() -> Iterator[list[float]]:
+    seconds, observe = [], Scorer.observe
+
+    def timed(*arguments: Any) -> dict[str, Any]:
+        started = time.perf_counter()
+        figures = observe(*arguments)
+        seconds.append(time.perf_counter() - started)
+        return figures
+
+    with patch.object(Scorer, "observe", timed):
+        yield seconds
+
+
 def main(
     labels: str, root: str | None = None, config: Path = CONFIG, seed: int = 0, steps: int = 2, batch: int = 64
 ) -> None:
@@ -35,10 +54,12 @@ def main(
     settings = resolve_run({"data.name": "cifar10"}, flags, config, None, False)
     epochs = _resnet_epochs(device, steps, batch)
     started = time.perf_counter()
-    accuracy = run(settings, None)[1]["test_accuracy"]
+    with _timing_evaluation() as evaluations:
+        accuracy = run(settings, None)[1]["test_accuracy"]
     seconds = time.perf_counter() - started
     epoch = statistics.median(epochs + _resnet_epochs(device, steps, batch))
     print(f"Accuracy {accuracy:.2%} (published: {PUBLISHED_ACCURACY:.2%}) in {seconds:.0f} s")
+    print(f"Scoring after the epochs took {sum(evaluations) / seconds:.1%} of that.")
     print(f"One ResNet-34 epoch: {epoch:.0f} s. Ratio: {seconds / epoch:.2f}")
 
 
