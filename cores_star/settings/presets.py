@@ -21,7 +21,7 @@ _PRESETS: dict[Preset, Settings] = {
     "long": {
         "model": {"name": "fastresnet", "width": 64},
         "augment": {"padding": 0.125, "cutout": 0.5},
-        "consistency": {"strong_clean": True, "targets": "teacher", "reviews": 5, "optimiser": {"average": 0.005}},
+        "consistency": {"strong_clean": True, "targets": "teacher", "reviews": 10, "optimiser": {"average": 0.01}},
     },
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
@@ -78,7 +78,7 @@ _USUAL_IMAGES = 50_000
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
     "standard": (10, 14),
-    "long": (10, 200),
+    "long": (10, 120),
     "pretrained": (5, 10),
     "pretrained-large": (5, 10),
     "full": (20, 200),
