@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import SCALARS, EventAccumulator
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
@@ -34,6 +35,9 @@ class Board:
             elif any(time.time() - file.stat().st_mtime < 1 for file in folder.glob("events.out.tfevents.*")):
                 time.sleep(1)  # files are read in the order of their names, which count whole seconds
             self._writer = SummaryWriter(str(folder), purge_step=finished_epochs + 1 if finished_epochs else None)
+            # Only the log knows them all: an epoch that was not saved may have let out a curve's earlier points.
+            moved = EventAccumulator(str(folder), purge_orphaned_data=False).Reload().Tags()[SCALARS]
+            self._flat = dict.fromkeys(moved)
 
     def _write(self, action: Callable[[SummaryWriter], object]) -> None:
         try:
