@@ -59,9 +59,14 @@ def _spot_check(case: Case, seed: int) -> Figures:
 def _held_out(case: Case, seed: int) -> Figures:
     held, wrong = np.random.default_rng(seed).random(len(case.labels)) < 0.2, case.labels != case.true
     rule = fit_rule(case.features[~held], case.labels[~held], case.classes)
+
+    def flagged(labels: np.ndarray) -> np.ndarray:
+        return rule.judge.refitted(case.features[held], labels[held]).verdict(case.features[held], labels[held]).flagged
+
     return {
         "Training F1": f1_score(wrong[~held], rule.verdict_without_range.flagged),
-        "Held-out F1": f1_score(wrong[held], rule.judge.verdict(case.features[held], case.labels[held]).flagged),
+        "Held-out F1": f1_score(wrong[held], flagged(case.labels)),
+        "Flagged if all are right": flagged(case.true).mean(),
     }
 
 

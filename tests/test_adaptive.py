@@ -155,7 +155,15 @@ def test_a_third_classifier_is_one_more_entry(monkeypatch):
 def test_the_fitted_rule_judges_further_images():
     rule = fit_rule(*clusters([100] * 4, 0.2)[:2], 4)
     features, labels, true = clusters([100] * 4, 0.2, seed=1)
-    assert f1_score(labels != true, rule.judge.verdict(features, labels).flagged) > 0.9
+    judged = rule.judge.refitted(features, labels).verdict(features, labels)
+    assert f1_score(labels != true, judged.flagged) > 0.9
+
+
+def test_cleaner_labels_than_the_training_sets_are_not_taken_to_be_as_noisy():
+    judge = fit_rule(*clusters([200] * 4, 0.4, apart=2)[:2], 4).judge
+    features, right, _ = clusters([200] * 4, apart=2, seed=1)
+    before, after = (each.verdict(features, right).flagged.mean() for each in (judge, judge.refitted(features, right)))
+    assert before > 0.03 and after < before / 3
 
 
 def test_a_set_too_large_to_fit_whole_and_unlabelled_images_are_judged_by_the_rest(monkeypatch):

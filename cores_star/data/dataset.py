@@ -70,11 +70,15 @@ class Reviewable:
         return self._marked(row for row, made in self._decided.items() if made.spot_check)
 
     def labels_before_review(self, class_names: list[str]) -> np.ndarray:
-        """An image that had none, or one that is no class now, has its present label."""
-        labels, numbers = self.labels.copy(), {name: number for number, name in enumerate(class_names)}
-        for row, made in self._decided.items():
-            labels[row] = numbers.get(made.previous, labels[row])
-        return labels
+        return before_review(self.labels, self._decided, class_names)
+
+
+def before_review(labels: np.ndarray, decided: dict[int, Decision], class_names: list[str]) -> np.ndarray:
+    """An image that had no label, or one that is no class now, has its present one."""
+    labels, numbers = labels.copy(), {name: number for number, name in enumerate(class_names)}
+    for row, made in decided.items():
+        labels[row] = numbers.get(made.previous, labels[row])
+    return labels
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -103,15 +103,16 @@ def _score(
     """Training is over, so nothing of this can flow back into it."""
     held, inputs = scorer.data.held_out, scorer.held_out
     assert held is not None and inputs is not None
+    first_labels = held.labels_before_review(session.data.class_names)
     if examination:
-        verdict = examination.judge.verdict(features, held.labels)
+        verdict = examination.judge.refitted(features, first_labels).verdict(features, held.labels)
     else:
         others = replace(session, inputs=inputs, data=replace(session.data, images=held.images, labels=held.labels))
         verdict = others.with_alternatives(others.judge())
     predicted, decided = scorer.predictions(), _decisions(inputs)
     return lambda: HeldOutScore(
         verdict=verdict.trusting(held.trusted),
-        first_labels=held.labels_before_review(session.data.class_names),
+        first_labels=first_labels,
         reviewed=held.trusted,
         predicted=predicted,
         decided=decided,

@@ -13,7 +13,7 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.files import write_bytes
 from cores_star.common.groups import numbered_groups
 from cores_star.common.rates import Rate, rate_of
-from cores_star.data.dataset import seeded_subset
+from cores_star.data.dataset import before_review, seeded_subset
 from cores_star.data.decisions import without_dropped
 from cores_star.data.listing import Listing
 from cores_star.data.own_images import tell
@@ -98,8 +98,10 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
         (out / "evaluation_issues.csv").unlink(missing_ok=True)  # it would be another model's
         say("The labels are not judged: that takes a run's folder with its rule.safetensors.")
         return
-    trusted = np.array([image in listing.decisions for image in ids])
-    verdict = judge.verdict(np.concatenate(parts["features"]), labels).trusting(trusted)
+    decided = {row: listing.decisions[image] for row, image in enumerate(ids) if image in listing.decisions}
+    trusted, features = np.isin(np.arange(len(ids)), list(decided)), np.concatenate(parts["features"])
+    first_labels = before_review(labels, decided, names)
+    verdict = judge.refitted(features, first_labels).verdict(features, labels).trusting(trusted)
     write_issues(out / "evaluation_issues.csv", verdict, ids, names, trusted, listing.folder)
     say(f"{int(verdict.flagged.sum()):,} of these labels look wrong: see {out / 'evaluation_issues.csv'}")
 

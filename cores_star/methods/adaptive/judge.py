@@ -1,22 +1,25 @@
 """What judges images whose labels it has not heard, and its file `rule.safetensors`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cores_star.common.errors import reading
-from cores_star.common.verdict import Verdict
+from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.methods.adaptive.class_scores import CLASSIFIERS, FittedEnsemble, Standardiser
 from cores_star.methods.adaptive.findings import verdict_of
+from cores_star.methods.adaptive.noise_fit import rate_refitted
 from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.store.stacks import Stack
 from cores_star.store.tensor_files import prefixed, read_tensors, section, write_tensors
 
 _REMEDY = "Delete it, and the model is scored without judging the labels."
+_MOST_REFITTED = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,17 @@ class Judge:
 
     def posterior(self, features: Tensor, labels: Tensor) -> Tensor:
         return self.noise.posterior(self.class_scores(features.float()), labels)
+
+    @torch.no_grad()
+    def refitted(self, features: Stack, labels: np.ndarray) -> Self:
+        """To these labels' own noise rate: a test set is often labelled with more care than the training set.
+
+        Give them as they were before any review, which takes out the plain mistakes that betray the rest.
+        """
+        rows = np.flatnonzero(labels != UNLABELLED)
+        rows = rows[:: 1 + len(rows) // _MOST_REFITTED]
+        scores = self.class_scores(torch.as_tensor(features[rows]).float())
+        return replace(self, noise=rate_refitted(self.noise, scores, torch.from_numpy(labels[rows])))
 
     @torch.no_grad()
     def verdict(self, features: Stack, labels: np.ndarray) -> Verdict:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -19,6 +20,7 @@ _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for 
 _MOST_FITTED, _MOST_CELLS, _FEWEST_A_CLASS = 10_000, 2**20, 10
 _RATE_DEVIATION, _WEIGHT_DEVIATION, _LOG_WEIGHT_DEVIATION = 1.5, 2.0, 3.0
 _DEGREES_OF_FREEDOM = 3
+_LARGEST_SHIFT = 10  # of the log odds
 _ROOT_BY_CHANCE = 0.5  # the deviation of a count's square root
 
 
@@ -140,6 +142,20 @@ class NoiseFit:
         joint = self._joint(terms) + 1e-37
         right = joint.gather(-1, self.labels[..., None])[..., 0] / joint.sum(-1)
         return float((self.weights * (1 - right)).sum() / self.weights.sum())
+
+
+def rate_refitted(noise: NoiseModel, scores: Tensor, labels: Tensor) -> NoiseModel:
+    """The same kinds of mistake, at the rate that makes further labels likeliest. Few labels leave it near the old."""
+    standard, looks = noise.geometry.standard(scores)
+
+    def shifted(shift: float) -> NoiseModel:
+        return replace(noise, terms=replace(noise.terms, rate=noise.terms.rate + float(shift)))
+
+    def loss(shift: float) -> float:
+        likelihoods = shifted(shift).joint(standard, looks, labels).sum(-1) + 1e-12
+        return (shift / _RATE_DEVIATION) ** 2 / 2 - float(likelihoods.double().log().sum())
+
+    return shifted(minimize_scalar(loss, bounds=(-_LARGEST_SHIFT, _LARGEST_SHIFT), options={"xatol": 0.01}).x)
 
 
 def _flat(parts: list[Tensor]) -> Tensor:
