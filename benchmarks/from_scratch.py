@@ -56,10 +56,8 @@ def _multiply_adds(network: nn.Module) -> int:
 def _epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share: float | None = None) -> int:
     """On that share of the images, or on star's clean part, as many as cost what star's stage two did."""
     clean = (1 - star["flagged_share"]) * data.labelled.mean()
-    size, corrupted = plan.consistency.batch_size, star["stages"]["consistency"].get("relabelled_share", 1 - clean)
-    trained = clean * corrupted_batch_size(size, corrupted / (clean + corrupted)) / size
-    predicted = {"verdict": 0, "weak-view": trained, "teacher": 1 - clean}[plan.consistency.targets]
-    work = clean + trained + predicted / 3  # a forward pass is a third of the work
+    trained = clean * corrupted_batch_size(plan.consistency.batch_size, 1 - clean) / plan.consistency.batch_size
+    work = clean + trained * (4 / 3 if plan.consistency.targets == "weak-view" else 1)  # a forward pass is a third
     return max(round(work / (share or clean) * plan.consistency.epochs), 1)
 
 

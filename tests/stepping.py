@@ -63,7 +63,7 @@ OBJECTIVES = [
     ("sieve", "paper", None),
     ("sieve", "adaptive", None),
     ("consistency", "paper", None),
-    *(("consistency", "adaptive", targets) for targets in ("weak-view", "verdict", "teacher")),
+    *(("consistency", "adaptive", targets) for targets in ("weak-view", "verdict")),
 ]
 
 

@@ -2,42 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import TINY, metrics_of, run_recipe
+from helpers import TINY, run_recipe
 from safetensors.torch import load_file
 from stepping import prepare
 
 from cores_star.engine.average import WeightAverage
-from cores_star.methods.adaptive.confident_targets import confident
 from cores_star.run.resolve import resolve_run
-
-
-def two_classes(first):
-    first = torch.as_tensor(first)
-    return torch.tensor([0, 1]).expand(len(first), 2), torch.stack([first, 1 - first], 1)
-
-
-def test_confident_predictions_are_sharpened_and_the_rest_left_out():
-    predicted = two_classes([0.9, 0.1, 0.6, 0.4])
-    sharp = 0.81 / 0.82
-    expected = torch.tensor([[sharp, 1 - sharp], [1 - sharp, sharp], [0, 0], [0, 0]])
-    torch.testing.assert_close(confident(predicted, predicted, 2), expected)
-
-
-def test_a_class_that_the_network_neglects_is_still_taught():
-    taught = confident(two_classes(torch.linspace(0.55, 0.99, 100)), two_classes([0.5] * 100), 2)
-    assert (taught[:, 1] > 0.5).sum() > 10
-
-
-def test_no_compute_goes_to_images_without_a_target():
-    with prepare("consistency", "adaptive", extra={"consistency.targets": "teacher"}) as step:
-        drawn = torch.cat([corrupted.index for _, corrupted in step.epoch.batches]).unique()
-        passes = []
-        step.network.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
-        step.loss(step.network.train(), step.batch)
-    clean = step.objective.verdict.clean
-    assert 0 < len(drawn) < (~clean).sum() and not clean[drawn].any()
-    assert step.epoch.probabilities[drawn].sum(1).tolist() == pytest.approx([1] * len(drawn))
-    assert passes == [sum(rows.total for rows in step.batch)]
 
 
 @pytest.mark.parametrize(("ambiguity", "say"), [(1.0, 0.5), (0.0, 0.0)])
@@ -50,17 +20,7 @@ def test_a_short_run_relabels_weak_views_and_leaves_an_ambiguous_label_half_its_
         assert torch.equal(objective.trained_views(clean, corrupted)[1], objective.views.weak(corrupted))
 
 
-def test_the_teacher_is_the_network_and_not_the_verdict():
-    with prepare("consistency", "adaptive", extra={"consistency.targets": "teacher", "consistency.reviews": 0}) as step:
-        first = replace(step.epoch, number=0)
-        step.objective.end_epoch(lambda images: torch.eye(4)[(images.sum((1, 2, 3)) * 255).long() % 4] * 20, first)
-        epoch = step.objective.begin_epoch(1, torch.Generator())
-        rows = epoch.batches[0][1].index
-        shown = (step.objective.views.plain(rows).sum((1, 2, 3)) * 255).long() % 4
-    assert torch.equal(epoch.classes[rows, epoch.probabilities[rows].argmax(1)], shown)
-
-
-@pytest.mark.parametrize("targets", ["verdict", "teacher"])
+@pytest.mark.parametrize("targets", ["verdict", "weak-view"])
 def test_a_split_without_corrupted_images_trains_on_the_clean_ones(targets):
     with prepare("consistency", "adaptive", extra={"consistency.targets": targets, "consistency.reviews": 0}) as step:
         step.objective.verdict.clean[:] = True
@@ -84,7 +44,6 @@ def test_the_long_preset_exports_the_average():
     saved, name = load_file(max((run / "checkpoints").iterdir())), "body.head.weight"
     exported = load_file(run / "model.safetensors")[f"network.{name}"]
     assert torch.equal(exported, saved[f"average.{name}"]) and torch.equal(exported, saved[f"network.{name}"])
-    assert 0.1 < metrics_of(run)["stages"]["consistency"]["relabelled_share"] < 0.4
 
 
 @pytest.mark.parametrize(

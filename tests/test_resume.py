@@ -73,7 +73,7 @@ def test_other_methods_and_optimisers_resume_exactly(interrupt, flags):
     assert same_weights(run_recipe("digits", "--resume"), run_recipe("digits", *TINY, *flags, "--out", "whole"))
 
 
-def test_the_weight_average_and_its_targets_resume_exactly(interrupt):
+def test_the_weight_average_resumes_exactly(interrupt):
     flags = (*TINY, "--preset", "long", "--consistency.optimiser.average", 0.3)
     interrupt(4, *flags)
     assert_same_result(run_recipe("digits", "--resume"), run_recipe("digits", *flags, "--out", "whole"))

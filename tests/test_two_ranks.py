@@ -58,9 +58,8 @@ def test_two_ranks_have_the_one_process_gradient(pair, objective):
         torch.testing.assert_close(theirs, gradient(*objective), atol=1e-5, rtol=1e-4)
 
 
-def test_a_teacher_and_a_weight_average_leave_both_ranks_with_one_model(pair, notes):
+def test_a_weight_average_leaves_both_ranks_with_one_model(notes):
     assert notes[0]["averaged"] == notes[1]["averaged"]
-    assert metrics_of(pair / "taught")["stages"]["consistency"]["relabelled_share"] > 0
 
 
 def test_one_verdict_per_sample_on_both_ranks_and_one_writer(pair, notes):

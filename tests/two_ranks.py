@@ -48,7 +48,7 @@ with pytest.MonkeyPatch.context() as patch:
         return gather(verdict, session, scorer)
 
     patch.setattr(pipeline, "gather_findings", note_weights)
-    run_recipe("digits", *TINY, "--preset", "long", "--consistency.optimiser.average", 0.3, "--out", "taught")
+    run_recipe("digits", *TINY, "--preset", "long", "--consistency.optimiser.average", 0.3, "--out", "averaged")
 
 for name in ("resumed", "for-one-process"):
     with pytest.MonkeyPatch.context() as patch:

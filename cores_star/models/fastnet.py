@@ -18,9 +18,9 @@ class Whitening(nn.Module):
 
     filters: Tensor
 
-    def __init__(self, channels: int, side: int) -> None:
+    def __init__(self, channels: int, stride: int) -> None:
         super().__init__()
-        self.stride = 2 if side > 16 else 1
+        self.stride = stride
         components = min(_WHITENING_COMPONENTS, channels * _PATCH**2)
         self.register_buffer("filters", torch.zeros(2 * components, channels, _PATCH, _PATCH))
 
@@ -51,30 +51,40 @@ class _Residual(nn.Sequential):
         return maps + super().forward(maps)
 
 
-class FastNet(nn.Module):
-    def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
+class _WhitenedNet(nn.Module):
+    def __init__(self, whitening: Whitening, layers: list[nn.Module], features: int, classes: int) -> None:
         super().__init__()
-        self.whitening = Whitening(channels, side)
-        self.body = nn.Sequential(
-            _layer(len(self.whitening.filters), width, pool=side >= 8),
-            self._block(width),
-            _layer(width, 2 * width, pool=side >= 4),
-            self._block(2 * width),
-            _layer(2 * width, 4 * width),
-            nn.AdaptiveAvgPool2d(1),
-            nn.Flatten(),
-        )
-        self.head = nn.Linear(4 * width, classes, bias=False)
-
-    def _block(self, width: int) -> nn.Module:
-        return _layer(width, width)
+        self.whitening = whitening
+        self.body = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        self.head = nn.Linear(features, classes, bias=False)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.body(self.whitening(images)))
 
 
-class FastResNet(FastNet):
-    """Two layers and a shortcut in place of one layer. They work on the small maps, where a layer costs little."""
+class FastNet(_WhitenedNet):
+    def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
+        whitening = Whitening(channels, stride=2 if side > 16 else 1)
+        layers: list[nn.Module] = [
+            _layer(len(whitening.filters), width, pool=side >= 8),
+            _layer(width, width),
+            _layer(width, 2 * width, pool=side >= 4),
+            _layer(2 * width, 2 * width),
+            _layer(2 * width, 4 * width),
+        ]
+        super().__init__(whitening, layers, 4 * width, classes)
 
-    def _block(self, width: int) -> nn.Module:
-        return _Residual(width)
+
+class FastResNet(_WhitenedNet):
+    """It starts at twice the resolution, which buys more than width does, and has shortcuts on the small maps."""
+
+    def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
+        whitening = Whitening(channels, stride=2 if side > 32 else 1)
+        layers: list[nn.Module] = [
+            _layer(len(whitening.filters), width, pool=side >= 16),
+            _layer(width, 2 * width, pool=side >= 8),
+            _Residual(2 * width),
+            _layer(2 * width, 4 * width, pool=side >= 4),
+            _Residual(4 * width),
+        ]
+        super().__init__(whitening, layers, 4 * width, classes)

@@ -19,9 +19,8 @@ _PRESETS: dict[Preset, Settings] = {
     "fast": {},
     "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
     "long": {
-        "model": {"name": "fastresnet", "width": 64},
-        "augment": {"padding": 0.125, "cutout": 0.5},
-        "consistency": {"strong_clean": True, "targets": "teacher", "reviews": 10, "optimiser": {"average": 0.01}},
+        "model": {"name": "fastresnet", "width": 48},
+        "consistency": {"strong_clean": True, "reviews": 5, "optimiser": {"average": 0.01}},
     },
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
@@ -67,10 +66,7 @@ _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 _THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
 _THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
 _SECONDS_A_THAWED_PASS = 0.16
-_TUNED_FOR_FASTNET: dict[Preset, Settings] = {
-    "standard": {"consistency.optimiser.learning_rate": 0.05},
-    "long": {"consistency.optimiser.learning_rate": 0.03},
-}
+_GENTLER_STAGE_TWO = {"consistency.optimiser.learning_rate": 0.05}
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
 _USUAL_IMAGES = 50_000
@@ -78,7 +74,7 @@ _USUAL_IMAGES = 50_000
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
     "standard": (10, 14),
-    "long": (10, 120),
+    "long": (5, 50),
     "pretrained": (5, 10),
     "pretrained-large": (5, 10),
     "full": (20, 200),
@@ -117,7 +113,7 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | _RESNET
     if preset == "fast" and model.name == ModelConfig().name and merged["model.width"] <= ModelConfig().width:
         settings["consistency.targets"] = "verdict"  # a larger network would memorise the say that wrong labels keep
-    return settings | _TUNED_FOR_FASTNET.get(preset, {})
+    return settings | (_GENTLER_STAGE_TWO if preset in ("standard", "long") else {})
 
 
 def thawed_epochs(images: int, side: int) -> int:

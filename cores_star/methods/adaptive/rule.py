@@ -6,7 +6,6 @@ from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve, unsieved_epochs
 from cores_star.methods.adaptive.stage_two import Relabelling, Reviewed, WeakView
-from cores_star.methods.adaptive.teacher import Teacher
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.methods.base import Rule, Session
 from cores_star.settings.plan import Plan
@@ -23,10 +22,9 @@ def _extra_epochs(plan: Plan) -> int:
 
 
 def _stage_two(session: Session, split: Verdict, weight: float | None, tuning: Tuning) -> Reviewed:
-    kinds = {"verdict": Relabelling, "teacher": Teacher, "weak-view": WeakView}
     # The authors' splits and the paper's rule suggest no classes to learn.
-    kind = WeakView if split.probabilities is None else kinds[session.plan.consistency.targets]
-    return kind(session, split, weight, tuning)
+    relabel = session.plan.consistency.targets == "verdict" and split.probabilities is not None
+    return (Relabelling if relabel else WeakView)(session, split, weight, tuning)
 
 
 def adaptive_rule(tuning: Tuning) -> Rule:

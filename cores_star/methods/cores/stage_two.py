@@ -44,7 +44,7 @@ class Outputs(NamedTuple):
 
 
 class Consistency(LabelledObjective[ConsistencyEpoch]):
-    """Another rule overrides `corrupted_rows` and `forward`."""
+    """Another rule overrides `forward`."""
 
     name = "consistency"
 
@@ -55,12 +55,10 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         self.verdict, self.weight = verdict, weight
         self.is_strong = (self.plan.consistency.strong_clean, True)  # the trained views of a batch's two parts
 
-    def corrupted_rows(self) -> Tensor:
-        return torch.from_numpy(~self.verdict.clean).nonzero()[:, 0]
-
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
-        clean, corrupted = torch.from_numpy(self.verdict.clean).nonzero()[:, 0], self.corrupted_rows()
-        share, size = len(corrupted) / (len(clean) + len(corrupted)), self.plan.consistency.batch_size
+        kept = torch.from_numpy(self.verdict.clean)
+        clean, corrupted = kept.nonzero()[:, 0], (~kept).nonzero()[:, 0]
+        share, size = len(corrupted) / len(kept), self.plan.consistency.batch_size
         weight = consistency_weight(share) if self.weight is None else self.weight
         parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
         if len(corrupted) and weight:
