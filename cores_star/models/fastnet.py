@@ -18,9 +18,9 @@ class Whitening(nn.Module):
 
     filters: Tensor
 
-    def __init__(self, channels: int, stride: int) -> None:
+    def __init__(self, channels: int, side: int, most_unstrided: int = 16) -> None:
         super().__init__()
-        self.stride = stride
+        self.stride = 2 if side > most_unstrided else 1
         components = min(_WHITENING_COMPONENTS, channels * _PATCH**2)
         self.register_buffer("filters", torch.zeros(2 * components, channels, _PATCH, _PATCH))
 
@@ -64,7 +64,7 @@ class _WhitenedNet(nn.Module):
 
 class FastNet(_WhitenedNet):
     def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
-        whitening = Whitening(channels, stride=2 if side > 16 else 1)
+        whitening = Whitening(channels, side)
         layers: list[nn.Module] = [
             _layer(len(whitening.filters), width, pool=side >= 8),
             _layer(width, width),
@@ -79,7 +79,7 @@ class FastResNet(_WhitenedNet):
     """It starts at twice the resolution, which buys more than width does, and has shortcuts on the small maps."""
 
     def __init__(self, channels: int, side: int, classes: int, width: int) -> None:
-        whitening = Whitening(channels, stride=2 if side > 32 else 1)
+        whitening = Whitening(channels, side, most_unstrided=32)
         layers: list[nn.Module] = [
             _layer(len(whitening.filters), width, pool=side >= 16),
             _layer(width, 2 * width, pool=side >= 8),
