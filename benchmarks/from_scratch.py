@@ -57,7 +57,7 @@ def _epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share: float |
     """On that share of the images, or on star's clean part, as many as cost what star's stage two did."""
     clean = (1 - star["flagged_share"]) * data.labelled.mean()
     trained = clean * corrupted_batch_size(plan.consistency.batch_size, 1 - clean) / plan.consistency.batch_size
-    work = clean + trained * (4 / 3 if plan.consistency.targets == "weak-view" else 1)  # a forward pass is a third
+    work = clean + trained * (1 if plan.consistency.targets == "verdict" else 4 / 3)  # a forward pass is a third
     return max(round(work / (share or clean) * plan.consistency.epochs), 1)
 
 

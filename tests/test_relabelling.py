@@ -1,12 +1,18 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import TINY, run_recipe
 from safetensors.torch import load_file
-from stepping import prepare
+from stepping import gradient, prepare
 
+from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.average import WeightAverage
+from cores_star.engine.batching import cut
+from cores_star.methods.adaptive import posterior
+from cores_star.methods.mixup import Mixup
 from cores_star.run.resolve import resolve_run
 
 
@@ -20,7 +26,7 @@ def test_a_short_run_relabels_weak_views_and_leaves_an_ambiguous_label_half_its_
         assert torch.equal(objective.trained_views(clean, corrupted)[1], objective.views.weak(corrupted))
 
 
-@pytest.mark.parametrize("targets", ["verdict", "weak-view"])
+@pytest.mark.parametrize("targets", ["verdict", "weak-view", "posterior"])
 def test_a_split_without_corrupted_images_trains_on_the_clean_ones(targets):
     with prepare("consistency", "adaptive", extra={"consistency.targets": targets, "consistency.reviews": 0}) as step:
         step.objective.verdict.clean[:] = True
@@ -54,3 +60,41 @@ def test_only_a_small_network_relabels_and_then_strong_view_flags_are_warned_of(
     config = resolve_run({"data.name": "digits"}, {"preset": "fast", "augment.cutout": 0.4} | flags, None, None, False)
     assert config.consistency.targets == targets
     assert ("--augment.cutout has no effect" in capsys.readouterr().err) == (targets == "verdict")
+
+
+def test_label_likelihoods_recover_the_noise_and_say_nothing_of_an_unlabelled_image():
+    true = np.repeat([0, 1, 2], 4000)
+    labels = np.select([np.arange(12000) < 1000, np.arange(12000) >= 11000], [1, UNLABELLED], true)
+    wrong = (labels != true).astype(np.float32)
+    others = {"alternatives": true[:, None], "probabilities": wrong[:, None]}
+    likelihoods = posterior.label_likelihoods(Verdict.from_scores(labels, wrong, 0.5, **others), 3)
+    expected = torch.tensor([[0.75, 0, 0], [0.25, 1, 0], [0, 0, 1]])
+    torch.testing.assert_close(likelihoods[:3], expected, atol=0.005, rtol=0)
+    assert likelihoods.min() > 0 and likelihoods[UNLABELLED].tolist() == [1, 1, 1]
+
+
+def test_an_undecided_network_learns_what_the_given_labels_say_of_the_classes():
+    with prepare("consistency", "adaptive", extra={"consistency.targets": "posterior"}) as step:
+        objective, (clean, corrupted), logits = step.objective, step.batch, torch.zeros(4, requires_grad=True)
+        step.loss(lambda views: logits.expand(len(views), 4), step.batch).value.backward()
+        odds = posterior.label_likelihoods(objective.verdict, 4)[objective.labels[corrupted.index]]
+        taught = F.one_hot(objective.labels[clean.index], 4).float().mean(0)
+        taught += step.epoch.weight * F.normalize(odds, p=1).mean(0)
+    torch.testing.assert_close(logits.grad, taught.sum() / 4 - taught)
+
+
+def test_without_mixing_posterior_targets_give_one_gradient_however_the_batch_is_cut(monkeypatch):
+    mixed = gradient("consistency", "adaptive", "posterior")
+    monkeypatch.setattr(posterior, "_MIXUP_ALPHA", 1e-9)
+    whole = gradient("consistency", "adaptive", "posterior")
+    assert not torch.allclose(mixed, whole, atol=1e-3)
+    for parts in (3, 40):
+        torch.testing.assert_close(gradient("consistency", "adaptive", "posterior", parts), whole, atol=1e-5, rtol=1e-4)
+
+
+def test_mixup_pairs_inputs_and_targets_alike():
+    rows = cut(torch.arange(8), 8, torch.Generator().manual_seed(0))[0]
+    shares = Mixup(8, 1.0, rows)(torch.eye(8))
+    images = torch.rand(8, 3, 4, 4)
+    assert shares.diag().min() >= 0.5 and shares.diag().min() < 1
+    torch.testing.assert_close(Mixup(8, 1.0, rows)(images), torch.einsum("ij,jchw->ichw", shares, images))

@@ -34,7 +34,7 @@ def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
 @pytest.mark.parametrize("extra", [{"preset": "fast"}, {"preset": "long"}])
 def test_nor_does_a_step_with_other_targets(extra):
     with prepare("consistency", "adaptive", "meta", extra) as step:
-        assert step.loss(step.network.train(), step.batch).terms["loss_consistency"].is_meta and len(step.batch) == 2
+        assert step.loss(step.network.train(), step.batch).value.is_meta and len(step.batch) == 2
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=str)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from sklearn.mixture import GaussianMixture
@@ -15,6 +14,7 @@ from cores_star.engine.objective import Batch, Epoch, Loss, Rows
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
+from cores_star.methods.mixup import Mixup
 from cores_star.models.pair import Pair
 
 _TEMPERATURE, _ALPHA, _UNLABELLED_WEIGHT, _RAMP_EPOCHS = 0.5, 4.0, 25.0, 16
@@ -93,11 +93,10 @@ class DivideMix(Supervised):
             given = F.one_hot(self.labels[index].clamp(min=0), self.session.classes).float()
             refined = sharpened(means[own][0].lerp(given, epoch.trust[own, index, None]))
             guessed = sharpened((means[0][1 + own] + means[1][1 + own]) / 2)
-            mixed = _mixed(
-                torch.cat(views[2 * own : 2 * own + 2]), torch.cat([refined, refined, guessed, guessed]), batch[2 * own]
-            )
-            inputs.append(mixed[0])
-            targets.append(mixed[1])
+            both = torch.cat(views[2 * own : 2 * own + 2])
+            mix = Mixup(len(both), _ALPHA, batch[2 * own])
+            inputs.append(mix(both))
+            targets.append(mix(torch.cat([refined, refined, guessed, guessed])))
         weight = _UNLABELLED_WEIGHT * min((epoch.number - self.warm_up + 0.5) / self.ramp, 1)
         losses = [mixmatch_loss(*pair, sizes[0], weight) for pair in zip(network(tuple(inputs)), targets, strict=True)]
         return Loss(torch.stack(losses).sum() * self.on_device(batch[0])[1].sum(), {})
@@ -117,14 +116,6 @@ class DivideMix(Supervised):
 
     def state(self) -> dict[str, Tensor]:
         return {"trust": self.trust}
-
-
-def _mixed(inputs: Tensor, targets: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-    """Mixup, with each row nearer to itself than to its partner."""
-    random = np.random.default_rng(int(rows.draws[0, -1] * 2**24))
-    share, partners = random.beta(_ALPHA, _ALPHA), torch.from_numpy(random.permutation(len(inputs))).to(inputs.device)
-    share = min(share, 1 - share)
-    return inputs.lerp(inputs[partners], share), targets.lerp(targets[partners], share)
 
 
 def fit(session: Session) -> Verdict:

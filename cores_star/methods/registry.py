@@ -27,6 +27,7 @@ _STAGE_ONE = tuple(
 _BOTH_STAGES = (
     *_STAGE_ONE,
     *(f"consistency.{name}" for name in ("epochs", "batch_size", "warm_start", "strong_clean", "reviews", "optimiser")),
+    "consistency.targets",
     "model.fine_tune",
     "model.thawed_blocks",
 )
@@ -43,12 +44,7 @@ METHODS = {
     "dividemix": Method("two networks divide the data for MixMatch", f"{_HOME}.dividemix:fit", _BASELINE),
     "cores": Method("stage one alone", f"{_HOME}.two_stages:cores", _STAGE_ONE, stages=1),
     "clean-only": Method("both stages, without consistency", f"{_HOME}.two_stages:clean_only", _BOTH_STAGES, stages=2),
-    "star": Method(
-        "both stages",
-        f"{_HOME}.two_stages:star",
-        (*_BOTH_STAGES, "consistency.weight", "consistency.targets"),
-        stages=2,
-    ),
+    "star": Method("both stages", f"{_HOME}.two_stages:star", (*_BOTH_STAGES, "consistency.weight"), stages=2),
 }
 RULES = {
     "paper": Entry("keep a label whose loss is below the mean over classes", f"{_HOME}.cores.rule:PAPER"),

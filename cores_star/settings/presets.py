@@ -20,7 +20,7 @@ _PRESETS: dict[Preset, Settings] = {
     "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
     "long": {
         "model": {"name": "fastresnet", "width": 48},
-        "consistency": {"strong_clean": True, "reviews": 5, "optimiser": {"average": 0.01}},
+        "consistency": {"strong_clean": True, "targets": "posterior", "reviews": 5, "optimiser": {"average": 0.01}},
     },
     "paper": {
         "model": {"name": "resnet34", "mirror": False},

@@ -4,6 +4,7 @@ from functools import partial
 
 from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive.examination import examine_session
+from cores_star.methods.adaptive.posterior import Posterior
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve, unsieved_epochs
 from cores_star.methods.adaptive.stage_two import Relabelling, Reviewed, WeakView
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
@@ -12,6 +13,7 @@ from cores_star.settings.plan import Plan
 
 # In the ablation, neither the regulariser nor a frozen backbone's strong views earned their cost.
 _DEFAULTS = {"sieve.beta": 0.0, "augment.cached_views": 0, "model.features": "auto"}
+_TARGETS: dict[str, type[Reviewed]] = {"verdict": Relabelling, "weak-view": WeakView, "posterior": Posterior}
 
 
 def _extra_epochs(plan: Plan) -> int:
@@ -23,8 +25,8 @@ def _extra_epochs(plan: Plan) -> int:
 
 def _stage_two(session: Session, split: Verdict, weight: float | None, tuning: Tuning) -> Reviewed:
     # The authors' splits and the paper's rule suggest no classes to learn.
-    relabel = session.plan.consistency.targets == "verdict" and split.probabilities is not None
-    return (Relabelling if relabel else WeakView)(session, split, weight, tuning)
+    kind = WeakView if split.probabilities is None else _TARGETS[session.plan.consistency.targets]
+    return kind(session, split, weight, tuning)
 
 
 def adaptive_rule(tuning: Tuning) -> Rule:

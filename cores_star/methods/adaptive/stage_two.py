@@ -23,7 +23,7 @@ _MOST_EVIDENCE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Epoch(ConsistencyEpoch):
+class SoftEpoch(ConsistencyEpoch):
     classes: Tensor
     probabilities: Tensor
     """Every image's soft label."""
@@ -42,15 +42,15 @@ class Reviewed(Consistency):
     def soft_labels(self) -> SoftLabels:
         return targets(self.verdict)
 
-    def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
+    def begin_epoch(self, number: int, generator: torch.Generator) -> SoftEpoch:
         classes, probabilities = (part.to(self.device) for part in self.soft_labels())
-        return _Epoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
+        return SoftEpoch(**vars(super().begin_epoch(number, generator)), classes=classes, probabilities=probabilities)
 
-    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
+    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: SoftEpoch) -> Outputs:  # type: ignore[override]
         logits, strong = one_pass(network, *self.trained_views(clean, corrupted))
         return Outputs(logits, strong, _log(self.dense_targets(corrupted, epoch)))
 
-    def dense_targets(self, rows: Rows, epoch: _Epoch) -> Tensor:
+    def dense_targets(self, rows: Rows, epoch: SoftEpoch) -> Tensor:
         index = to_device(rows.index, self.device)
         empty = epoch.probabilities.new_zeros(len(index), self.session.classes)
         return empty.scatter_add(1, epoch.classes[index], epoch.probabilities[index])
@@ -79,18 +79,23 @@ class Relabelling(Reviewed):
 class WeakView(Reviewed):
     """A weak view shares out what the soft labels leave open."""
 
-    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: _Epoch) -> Outputs:  # type: ignore[override]
-        trained, weak_views = self.trained_views(clean, corrupted), self.views.weak(corrupted)
+    def beside_weak_views(self, network: nn.Module, corrupted: Rows, *trained: Tensor) -> list[Tensor]:
+        """The logits of each of the `trained` views, and then of the weak ones, which carry no gradient."""
+        weak_views = self.views.weak(corrupted)
         # By the whole batch, so that every process makes the same number of passes.
         if corrupted.total // corrupted.shards < _FEWEST_IN_A_PASS:
-            logits, strong, weak = one_pass(network, *trained, weak_views)
+            *logits, weak = one_pass(network, *trained, weak_views)
         else:
             with torch.no_grad():  # a pass of its own spares the weak views the backward pass
                 weak = network(weak_views)
-            logits, strong = one_pass(network, *trained)
+            logits = one_pass(network, *trained)
+        return [*logits, weak.detach().float()]
+
+    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: SoftEpoch) -> Outputs:  # type: ignore[override]
+        logits, strong, weak = self.beside_weak_views(network, corrupted, *self.trained_views(clean, corrupted))
         known = self.dense_targets(corrupted, epoch)
         left_open = 1 - known.sum(1, keepdim=True)
-        return Outputs(logits, strong, _log(known + left_open * weak.detach().float().softmax(1)))
+        return Outputs(logits, strong, _log(known + left_open * weak.softmax(1)))
 
 
 def _log(probabilities: Tensor) -> Tensor:

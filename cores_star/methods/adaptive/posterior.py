@@ -1,0 +1,56 @@
+"""Stage two for long runs, in which a network would memorise fixed targets, and its reviews then repeat them."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cores_star.common.verdict import Verdict
+from cores_star.engine.objective import Batch, Loss
+from cores_star.methods.adaptive.stage_two import SoftEpoch, WeakView
+from cores_star.methods.mixup import Mixup
+from cores_star.methods.targets import SoftLabels, soft_labels
+
+_MIXUP_ALPHA = 1.0
+_SPREAD_IMAGES = 10  # a class, over all labels: a mistake that was never seen is still possible
+
+
+def label_likelihoods(verdict: Verdict, count: int) -> Tensor:
+    """[label, class]: `P(label | class)`, counted over the soft labels. A last row of ones serves `UNLABELLED`."""
+    classes, probabilities = (part[verdict.labelled] for part in soft_labels(verdict))
+    joint = torch.full((count, count), _SPREAD_IMAGES / count)
+    labels = torch.from_numpy(verdict.labels[verdict.labelled])
+    joint.index_put_((labels[:, None], classes), probabilities.float(), accumulate=True)
+    return torch.cat([joint / joint.sum(0), torch.ones(1, count)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Epoch(SoftEpoch):
+    log_likelihoods: Tensor
+
+
+class Posterior(WeakView):
+    """The clean part learns its soft labels, the rest `p(class | weak view) * P(label | class)`, all under mixup."""
+
+    def soft_labels(self) -> SoftLabels:
+        classes, probabilities = soft_labels(self.verdict)
+        return classes, F.normalize(probabilities, p=1)
+
+    def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
+        likelihoods = label_likelihoods(self.verdict, self.session.classes).to(self.device)
+        return _Epoch(**vars(super().begin_epoch(number, generator)), log_likelihoods=likelihoods.log())
+
+    def loss(self, network: nn.Module, batch: Batch, epoch: _Epoch) -> Loss:  # type: ignore[override]
+        clean, views = batch[0], torch.cat(self.trained_views(*batch))
+        mix = Mixup(len(views), _MIXUP_ALPHA, clean)
+        # Each target carries its image's weight, so that mixing hands that on too.
+        targets = self.dense_targets(clean, epoch) * self.on_device(clean)[1][:, None]
+        if len(batch) == 1:
+            logits = network(mix(views))
+        else:
+            index, shares = self.on_device(batch[1])
+            logits, weak = self.beside_weak_views(network, batch[1], mix(views))
+            posterior = (weak + epoch.log_likelihoods[self.labels[index]]).softmax(1)
+            targets = torch.cat([targets, epoch.weight * shares[:, None] * posterior])
+        return Loss(F.cross_entropy(logits.float(), mix(targets), reduction="sum"), {})
