@@ -31,11 +31,11 @@ def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
 
 
-@pytest.mark.parametrize(("preset", "terms"), [("fast", ["loss_consistency"]), ("long", [])])
-def test_nor_does_a_step_with_other_targets(preset, terms):
+@pytest.mark.parametrize("preset", ["fast", "long"])
+def test_nor_does_a_step_with_other_targets(preset):
     with prepare("consistency", "adaptive", "meta", {"preset": preset}) as step:
         loss = step.loss(step.network.train(), step.batch)
-    assert loss.value.is_meta and all(loss.terms[name].is_meta for name in terms) and len(step.batch) == 2
+    assert loss.value.is_meta and loss.terms["loss_consistency"].is_meta and len(step.batch) == 2
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=str)

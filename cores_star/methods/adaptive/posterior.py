@@ -47,10 +47,12 @@ class Posterior(WeakView):
         # Each target carries its image's weight, so that mixing hands that on too.
         targets = self.dense_targets(clean, epoch) * self.on_device(clean)[1][:, None]
         if len(batch) == 1:
-            logits = network(mix(views))
+            logits, guesses = network(mix(views)), targets[:0]
         else:
             index, shares = self.on_device(batch[1])
             logits, weak = self.beside_weak_views(network, batch[1], mix(views))
-            posterior = (weak + epoch.log_likelihoods[self.labels[index]]).softmax(1)
-            targets = torch.cat([targets, epoch.weight * shares[:, None] * posterior])
-        return Loss(F.cross_entropy(logits.float(), mix(targets), reduction="sum"), {})
+            guesses = shares[:, None] * (weak + epoch.log_likelihoods[self.labels[index]]).softmax(1)
+        # The loss is linear in the targets, so each part has a term of its own although their images are mixed.
+        parts = torch.cat([targets, 0 * guesses]), torch.cat([0 * targets, guesses])
+        fit, consistency = (F.cross_entropy(logits.float(), mix(part), reduction="sum") for part in parts)
+        return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
