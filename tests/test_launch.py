@@ -7,10 +7,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, TINY, finish, metrics_of, start
 from joblib import cpu_count
+
+from cores_star.common import console
 
 ACCELERATE = ("-m", "accelerate.commands.launch")
 
@@ -52,6 +55,14 @@ def test_a_terminal_gets_a_bar_though_the_launcher_takes_stderr():
     subprocess.run([sys.executable, "-c", script], stdout=terminal, stderr=subprocess.PIPE, check=True)
     os.write(terminal, b"end")
     assert b"Decoding:  50%" in os.read(screen, 4096)
+
+
+def test_a_log_gives_the_right_time_left_for_work_that_comes_in_batches(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(console, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    for image in console.progress(range(100), "Embedding", 100, "image"):
+        clock.now += 20 * (image % 25 == 0)
+    assert capsys.readouterr().out.splitlines()[:2] == ["Embedding: 1%", "Embedding: 26%, 00:59 left"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Slurm runs on Linux")

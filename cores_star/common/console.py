@@ -38,10 +38,14 @@ def progress(items: Iterable[Item], description: str, total: int, unit: str) -> 
         for done, item in enumerate(items, 1):
             yield item
             bar.update()
+            now = time.monotonic()
+            if done == 1:  # the first item waits for set-up, or for its whole batch, so it says nothing of the pace
+                started = now
             pause = min(max((spoke - started) / 5, _SECONDS_BETWEEN_LOG_LINES[0]), _SECONDS_BETWEEN_LOG_LINES[1])
-            if not in_terminal and (now := time.monotonic()) - spoke > pause:
+            if not in_terminal and now - spoke > pause:
                 spoke = now
-                say(f"{description}: {done / total:.0%}, {duration((now - started) / done * (total - done))} left")
+                left = f", {duration((now - started) / (done - 1) * (total - done))} left" if done > 1 else ""
+                say(f"{description}: {done / total:.0%}{left}")
 
 
 def duration(seconds: float) -> str:
