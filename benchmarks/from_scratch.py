@@ -28,10 +28,14 @@ from cores_star.settings.config import Preset
 from cores_star.settings.flat import Settings
 from cores_star.settings.plan import Plan
 
+# By plain cross-entropy, whatever the preset teaches star's clean part.
+_CLEAN_ONLY: Settings = {"method": "clean-only", "consistency.targets": "weak-view"}
 _METHODS: dict[str, Settings] = {
-    **{name: {"method": name} for name in ("star", "clean-only", "ce", "ce-adjusted")},
+    "star": {"method": "star"},
+    "clean-only": _CLEAN_ONLY,
+    **{name: {"method": name} for name in ("ce", "ce-adjusted")},
     "paper": {"sieve.rule": "paper"},
-    "true-labels": {"method": "clean-only"},
+    "true-labels": _CLEAN_ONLY,
 }
 
 
