@@ -120,6 +120,16 @@ def test_rarer_formats_and_files_without_a_suffix_are_listed():
     assert listing.ids == ["a/scan", "b/1.pgm", "b/phone.heic"] and "1 without a suffix" in listing.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("labelled", "said"), [(400, "add some 11 minutes"), (40, "add some 3 minutes"), (0, "A run would stop")]
+)
+def test_the_time_to_fine_tune_counts_the_corrupted_batches_of_unlabelled_images(labelled, said, capsys):
+    rows = "".join(f"{row}.png,{'ab'[row % 2] if row < labelled else ''}\n" for row in range(400))
+    lay(*(f"set/{row}.png" for row in range(400)), **{"set/table.csv": "id,label\n" + rows})
+    main(["inspect", "set/table.csv"])
+    assert said in "".join(capsys.readouterr())
+
+
 def test_inspect_counts_and_spots_spellings(capsys):
     rows = "id,label\na,T-Shirt\nb,tshirts\nc,\ngone,Longsleeve\nd,Longsleve\ne,size 10\nf,size 11\n"
     lay(*(f"pictures/{name}.png" for name in "abcdef"), **{"set/table.csv": rows})

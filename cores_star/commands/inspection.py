@@ -65,13 +65,15 @@ def _show_costs(listing: Listing, images: int) -> None:
     started = time.perf_counter()
     decoded = list(in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample, None))
     each = (time.perf_counter() - started) / len(sample)
+    unlabelled = listing.labels.count("")
+    minutes = thawed_minutes(len(listing.ids) - unlabelled, unlabelled, PHOTO_SIDE)
     say(
         f"Of a sample of {len(sample)}, {sum(isinstance(found, str) for found in decoded)} cannot be read.\n"
         f"A first run with the default backbone needs {images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.\n"
         f"Decoding takes about {duration(each * images)}, going by that sample.\n"
         f"Embedding takes about {duration(_SECONDS_TO_EMBED * images / default_threads())}, if a core needs the usual "
         f"{_SECONDS_TO_EMBED} s an image. That was not measured here.\n"
-        f"--model.fine_tune True would add some {thawed_minutes(len(listing.ids), PHOTO_SIDE)} minutes on two cores."
+        f"--model.fine_tune True would add some {minutes} minutes on two cores."
     )
 
 

@@ -72,7 +72,8 @@ def _model(outcome: Outcome) -> dict[str, str]:
     if outcome.head:
         lines["Model"] = outcome.head_in_words
     if outcome.head and not model.fine_tune and outcome.config.method == "star":
-        minutes = thawed_minutes(int(outcome.data.labelled.sum()), model.input_size)
+        labelled = int(outcome.data.labelled.sum())
+        minutes = thawed_minutes(labelled, len(outcome.data) - labelled, model.input_size)
         lines["To try for a better one"] = f"--model.fine_tune True; some {minutes} minutes on two cores"
     if point := outcome.operating_point:
         lines["Set to"] = f"{'; '.join(point.promises)}. It leaves about {outcome.left_to_a_person:.0%} to a person."

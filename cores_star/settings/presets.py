@@ -66,6 +66,7 @@ _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 _THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
 _THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
 _SECONDS_A_THAWED_PASS = 0.16
+_CORRUPTED_BATCH_COST = 1.25 * 4 / 3  # in clean batches: its size at most, and a weak view adds a third
 _GENTLER_STAGE_TWO = {"consistency.optimiser.learning_rate": 0.05}
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
@@ -121,9 +122,11 @@ def thawed_epochs(images: int, side: int) -> int:
     return min(max(round(_THAWED_PASSES * (PHOTO_SIDE / side) ** 2 / images), fewest), most)
 
 
-def thawed_minutes(images: int, side: int) -> int:
+def thawed_minutes(labelled: int, unlabelled: int, side: int) -> int:
     """On two cores, with the default backbone."""
-    return math.ceil(thawed_epochs(images, side) * images * (side / PHOTO_SIDE) ** 2 * _SECONDS_A_THAWED_PASS / 60)
+    # An epoch passes over the labelled images. The corrupted batch beside them grows with the unlabelled share.
+    passes = labelled * (1 + _CORRUPTED_BATCH_COST * unlabelled / (labelled + unlabelled))
+    return math.ceil(thawed_epochs(labelled, side) * passes * (side / PHOTO_SIDE) ** 2 * _SECONDS_A_THAWED_PASS / 60)
 
 
 def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
