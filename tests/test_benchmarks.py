@@ -50,7 +50,7 @@ TINY = {
     "reviewing": (f"{FROZEN} --cases cifar10/worst", "Recall, at least 95"),
     "audit": ("--photos {data} --model {model} --each 4", "| grocery | unusable | 4 |"),
     "augmentation": ("--batch 8 --repeats 1", "cutout, against Kornia: "),
-    "backbones": ("--photos {data} --choices {model}:32 --threads 1", "| fp32 |"),
+    "backbones": ("--photos {data} --choices {model}:32 --threads 1", ":32 | "),
     "export_cifar": (f"{HUMAN} --out exported --count 20 --test-count 5", ""),
     "faults": ("--kills 1 --ranks 1", "1 runs equal to the uninterrupted one"),
     "fine_tuning": (
