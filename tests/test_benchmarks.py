@@ -12,6 +12,7 @@ from helpers import ROOT, textured
 
 from benchmarks import scaling
 from benchmarks.defects import write_defects
+from cores_star.engine.embedding import fastest_embedding
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ TINY = {
     "reviewing": (f"{FROZEN} --cases cifar10/worst", "Recall, at least 95"),
     "audit": ("--photos {data} --model {model} --each 4", "| grocery | unusable | 4 |"),
     "augmentation": ("--batch 8 --repeats 1", "cutout, against Kornia: "),
-    "backbones": ("--photos {data} --choices {model}:32 --threads 1", ":32 | "),
+    "backbones": ("--photos {data} --choices {model}:32 --threads 1", f"| {fastest_embedding(images=1)} |"),
     "export_cifar": (f"{HUMAN} --out exported --count 20 --test-count 5", ""),
     "faults": ("--kills 1 --ranks 1", "1 runs equal to the uninterrupted one"),
     "fine_tuning": (
