@@ -102,6 +102,13 @@ def test_sieving_waits_only_where_the_network_is_too_small_to_memorise(images, f
     assert unsieved_epochs(make_plan(config, images, 10)) == expected
 
 
+@pytest.mark.parametrize(("labelled", "unlabelled", "epochs"), [(2000, 0, 8), (2000, 18_000, 3), (300, 2700, 10)])
+def test_fine_tuning_keeps_to_its_hour_beside_unlabelled_images(labelled, unlabelled, epochs):
+    flags = {"preset": "pretrained", "model.fine_tune": True, "model.input_size": 224}
+    config = resolve_run({"data.name": "arrays"}, flags, None, None, False)
+    assert make_plan(config, labelled, 10, unlabelled).consistency.epochs == epochs
+
+
 def test_a_stage_without_sieving_still_ends_in_a_split():
     run = run_recipe("digits", *TINY, "--method", "cores", "--sieve.start", 1, "--noise.kind", "symmetric")
     assert metrics_of(run)["stages"]["sieve"]["kept_share"] == 1 and load_split(run).scores.std() > 0

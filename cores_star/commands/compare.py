@@ -44,7 +44,7 @@ def compare(
 
 def _epochs_of_both(config: Config) -> int:
     data = load_data(config)
-    plan = make_plan(config, int(data.labelled.sum()), data.classes)
+    plan = make_plan(config, int(data.labelled.sum()), data.classes, int((~data.labelled).sum()))
     return equal_compute_epochs(plan, RULES[plan.sieve.rule].load())
 
 

@@ -53,7 +53,7 @@ def read_data(
     check_requirements(config.require, data)
     for doubt in group_doubts(data.groups, data.labels, data.class_names):
         warn(doubt)
-    return data, make_plan(config, int(data.labelled.sum()), data.classes)
+    return data, make_plan(config, int(data.labelled.sum()), data.classes, int((~data.labelled).sum()))
 
 
 def is_finished(folder: RunFolder, config: Config, data: TrainingData) -> bool:

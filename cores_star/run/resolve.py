@@ -116,7 +116,7 @@ def _resolved(chosen: Settings, preset: Preset, flags: Settings) -> Config:
     return config
 
 
-def make_plan(config: Config, images: int, classes: int) -> Plan:
+def make_plan(config: Config, images: int, classes: int, unlabelled: int = 0) -> Plan:
     """`images` counts the labelled ones."""
     from cores_star.engine.embedding import fastest_embedding
     from cores_star.engine.runtime import choose_precision
@@ -126,7 +126,7 @@ def make_plan(config: Config, images: int, classes: int) -> Plan:
         defaults["model.features"] = "output"
     defaults = defaults | {"mixed_precision": choose_precision(config), "model.fine_tune": False}
     defaults |= {"model.embedding": fastest_embedding(images) if config.model.frozen else "fp32"}
-    return fit_to_data(config, images, defaults)
+    return fit_to_data(config, images, unlabelled, defaults)
 
 
 def check_unchanged(config: Config, saved_config: Path) -> None:

@@ -117,19 +117,24 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     return settings | (_GENTLER_STAGE_TWO if preset in ("standard", "long") else {})
 
 
-def thawed_epochs(images: int, side: int) -> int:
+def _thawed_passes_an_epoch(labelled: int, unlabelled: int, side: int) -> float:
+    # An epoch passes over the labelled images. The corrupted batch beside them grows with the unlabelled share.
+    passes = labelled * (1 + _CORRUPTED_BATCH_COST * unlabelled / (labelled + unlabelled))
+    return passes * (side / PHOTO_SIDE) ** 2
+
+
+def _thawed_epochs(labelled: int, unlabelled: int, side: int) -> int:
     fewest, most = _THAWED_EPOCHS
-    return min(max(round(_THAWED_PASSES * (PHOTO_SIDE / side) ** 2 / images), fewest), most)
+    return min(max(round(_THAWED_PASSES / _thawed_passes_an_epoch(labelled, unlabelled, side)), fewest), most)
 
 
 def thawed_minutes(labelled: int, unlabelled: int, side: int) -> int:
     """On two cores, with the default backbone."""
-    # An epoch passes over the labelled images. The corrupted batch beside them grows with the unlabelled share.
-    passes = labelled * (1 + _CORRUPTED_BATCH_COST * unlabelled / (labelled + unlabelled))
-    return math.ceil(thawed_epochs(labelled, side) * passes * (side / PHOTO_SIDE) ** 2 * _SECONDS_A_THAWED_PASS / 60)
+    passes = _thawed_epochs(labelled, unlabelled, side) * _thawed_passes_an_epoch(labelled, unlabelled, side)
+    return math.ceil(passes * _SECONDS_A_THAWED_PASS / 60)
 
 
-def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
+def fit_to_data(config: Config, images: int, unlabelled: int, defaults: Settings) -> Plan:
     """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
     first, second = _EPOCHS[config.preset or "fast"]
@@ -145,7 +150,7 @@ def fit_to_data(config: Config, images: int, defaults: Settings) -> Plan:
         "consistency.batch_size": round(batch_size * 0.75),
     }
     if config.model.fine_tune:
-        derived["consistency.epochs"] = thawed_epochs(images, config.model.input_size)
+        derived["consistency.epochs"] = _thawed_epochs(images, unlabelled, config.model.input_size)
     settings = settings_of(config)
     # Stage two should not undo stage one, and has fewer wrong labels to be held back from.
     for stage, most, restraint in (("sieve", 1.0, 1.0), ("consistency", 0.5, 1 / 3)):
