@@ -17,7 +17,8 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(mmap_threshold, 2**25)  # the most that older releases take
+        libc.mallopt(mmap_threshold, 2**27)  # room for a batch of `fastresnet`'s first maps
         libc.mallopt(trim_threshold, 2**29)
 
 
