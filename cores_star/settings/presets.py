@@ -20,7 +20,7 @@ _PRESETS: dict[Preset, Settings] = {
     "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
     "long": {
         "model": {"name": "fastresnet", "width": 48},
-        "consistency": {"strong_clean": True, "targets": "posterior", "reviews": 5, "optimiser": {"average": 0.01}},
+        "consistency": {"strong_clean": True, "targets": "posterior", "reviews": 15, "optimiser": {"average": 0.01}},
     },
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
@@ -75,7 +75,7 @@ _USUAL_IMAGES = 50_000
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
     "standard": (10, 14),
-    "long": (5, 50),
+    "long": (5, 120),
     "pretrained": (5, 10),
     "pretrained-large": (5, 10),
     "full": (20, 200),
