@@ -43,6 +43,7 @@ def tiny_timm(tmp_path_factory):
     """A local model folder as timm saves it, with random weights."""
     import timm
 
+    torch.manual_seed(0)  # or the weights would depend on which tests ran before
     folder = tmp_path_factory.mktemp("timm")
     timm.models._hub.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
     return folder
