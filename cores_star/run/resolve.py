@@ -56,8 +56,8 @@ def resolve_run(
     }
     inherited = from_split | resumed | from_file
     _check_same_data_set(recipe, inherited, split or config_file or resumed_config)
-    if flags.get("preset") and inherited.get("preset") not in (None, flags["preset"]) and not resumed:
-        inherited = {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
+    if not resumed:
+        inherited = _still_fitting(inherited, flags)
 
     chosen = recipe | inherited | stage_one | flags
     _resolved(chosen, chosen.get("preset") or "fast", flags)  # finds mistakes before torch is imported
@@ -83,6 +83,16 @@ def resolve_run(
         thaw = has_gpu() and METHODS[config.method].stages == 2
         config = _resolved(chosen | {"model.fine_tune": thaw}, preset, flags)
     return config
+
+
+def _still_fitting(inherited: Settings, flags: Settings) -> Settings:
+    """Without the settings that followed from a choice which the flags now make otherwise."""
+    changed = {name for name, value in flags.items() if value is not None and inherited.get(name) not in (None, value)}
+    if "preset" in changed:
+        return {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
+    if "model.fine_tune" in changed:  # a head's learning rate would spoil a backbone
+        return {name: value for name, value in inherited.items() if not name.startswith("consistency.")}
+    return inherited
 
 
 def _default_preset(chosen: Settings) -> Preset:
