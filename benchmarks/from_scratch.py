@@ -13,13 +13,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.budget_plot import plot_budgets
 from benchmarks.cases import case_settings
+from benchmarks.equal_compute import baseline_epochs
 from cores_star import load_model
 from cores_star.cli.process import tune_process
 from cores_star.common.verdict import UNLABELLED
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
 from cores_star.methods.base import equal_compute_epochs
-from cores_star.methods.cores.stage_two import corrupted_batch_size
 from cores_star.methods.registry import RULES
 from cores_star.models.resnet import resnet34
 from cores_star.run.pipeline import run
@@ -57,14 +57,6 @@ def _multiply_adds(network: nn.Module) -> int:
     return counter.get_total_flops() // 2
 
 
-def _epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share: float | None = None) -> int:
-    """On that share of the images, or on star's clean part, as many as cost what star's stage two did."""
-    clean = (1 - star["flagged_share"]) * data.labelled.mean()
-    trained = clean * corrupted_batch_size(plan.consistency.batch_size, 1 - clean) / plan.consistency.batch_size
-    work = clean + trained * (1 if plan.consistency.targets == "verdict" else 4 / 3)  # a forward pass is a third
-    return max(round(work / (share or clean) * plan.consistency.epochs), 1)
-
-
 def _compare(
     methods: tuple[str, ...], recipe: Settings, data: TrainingData, plan: Plan, home: Path, split: Path | None
 ) -> dict[str, dict[str, Any]]:
@@ -75,11 +67,12 @@ def _compare(
         if method == "star" and split:
             flags["split"] = str(split)
         elif method == "clean-only":
-            flags |= {"split": str(home / "star/split.npz"), "consistency.epochs": _epochs(plan, data, found["star"])}
+            flags["split"] = str(home / "star/split.npz")
+            flags["consistency.epochs"] = baseline_epochs(plan, data, found["star"])
         elif method == "true-labels":
             assert data.true_labels is not None
             given = replace(data, labels=data.true_labels)
-            flags["consistency.epochs"] = _epochs(plan, data, found["star"], share=1.0)
+            flags["consistency.epochs"] = baseline_epochs(plan, data, found["star"], share=1.0)
         found[method] = run(resolve_run(recipe, flags, None, None, False), home / method, resume=True, given=given)[1]
     return found
 

@@ -55,7 +55,7 @@ TINY = {
     "export_cifar": (f"{HUMAN} --out exported --count 20 --test-count 5", ""),
     "faults": ("--kills 1 --ranks 1", "1 runs equal to the uninterrupted one"),
     "fine_tuning": (
-        FROZEN.replace("--seeds", "--cases cifar10@32/worst/40 --methods frozen star --test-stride 2 --seed"),
+        FROZEN.replace("--seeds", "--cases cifar10@32/worst/40 --epochs 2 --test-stride 2 --seed"),
         "| cifar10@32/worst/40 | ",
     ),
     "from_scratch": (

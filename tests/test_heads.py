@@ -12,7 +12,7 @@ from helpers import clusters, frozen, metrics_of, refusal, run_recipe, same_weig
 from safetensors.torch import load_file
 from sklearn.linear_model import LogisticRegression
 
-from cores_star import load_model
+from cores_star import load_model, load_split
 from cores_star.cli.main import main
 from cores_star.common.stopping import request_stop
 from cores_star.common.verdict import Verdict
@@ -91,6 +91,26 @@ def test_fine_tuning_is_kept_only_if_it_wins_and_resumes(wins, tiny_vit, photos,
         patch.setattr(loop, "say", lambda line: line.startswith("consistency 2/3") and request_stop(signal.SIGTERM))
         refusal(capsys, "images", *flags)
     assert same_weights(run, run_recipe("images", "--resume"))
+
+
+@pytest.mark.parametrize("thorough", [True, False])
+def test_a_restart_with_the_other_effort_gets_that_efforts_stage_two(thorough, tiny_vit, photos):
+    first = run_recipe("images", *frozen(tiny_vit, photos), "--model.fine_tune", not thorough)
+    flags = {"model.fine_tune": thorough}
+    fresh = resolve_run({"data.name": "arrays"}, flags | {"preset": "pretrained"}, None, None, False)
+    restarted = resolve_run({"data.name": "images"}, flags | {"split": str(first / "split.npz")}, None, None, False)
+    configured = resolve_run({"data.name": "images"}, flags, first / "config.json", None, False)
+    assert restarted.consistency == configured.consistency == fresh.consistency
+
+
+def test_the_guard_scores_both_models_by_the_given_labels(tiny_vit, photos, monkeypatch):
+    def oracle(work, views, runtime, rows):
+        return 20 * torch.eye(len(load_split("run").class_names))[load_split("run").labels[rows]]
+
+    monkeypatch.setattr(fine_tuning, "per_image", oracle)
+    flags = ("--model.fine_tune", True, "--noise.kind", "symmetric", "--noise.rate", 0.3)
+    figures = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *flags))["stages"]["consistency"]
+    assert figures["fine_tuned"] and figures["aside_frozen"] < figures["aside_fine_tuned"] == 1
 
 
 @pytest.mark.parametrize("average", [0, 0.1])

@@ -26,12 +26,27 @@ def test_a_short_run_relabels_weak_views_and_leaves_an_ambiguous_label_half_its_
         assert torch.equal(objective.trained_views(clean, corrupted)[1], objective.views.weak(corrupted))
 
 
-@pytest.mark.parametrize("targets", ["verdict", "weak-view", "posterior"])
+@pytest.mark.parametrize("targets", ["verdict", "weak-view", "blend", "posterior"])
 def test_a_split_without_corrupted_images_trains_on_the_clean_ones(targets):
     with prepare("consistency", "adaptive", extra={"consistency.targets": targets, "consistency.reviews": 0}) as step:
         step.objective.verdict.clean[:] = True
         step.objective.end_epoch(step.network.eval(), replace(step.epoch, number=0))
         assert {len(batch) for batch in step.objective.begin_epoch(1, torch.Generator()).batches} == {1}
+
+
+def test_a_sure_network_overrules_an_unsure_verdict_only_in_a_blend():
+    known, weak = torch.tensor([[0.6, 0.3, 0, 0]]), torch.tensor([[0.1, 0.9, 0, 0]])
+    for targets, expected in (("weak-view", [0.61, 0.39]), ("blend", [0.71**2, 1.29**2])):
+        with prepare("consistency", "adaptive", extra={"consistency.targets": targets}) as step:
+            taught = step.objective.log_targets(known, weak).exp()
+        torch.testing.assert_close(taught, F.normalize(torch.tensor([[*expected, 0, 0]]), p=1))
+
+
+@pytest.mark.parametrize(("unlabelled", "size"), [(0, 5), (50, 10), (95, 40)])
+def test_a_blends_corrupted_batch_grows_with_the_unlabelled_part(unlabelled, size):
+    with prepare("consistency", "adaptive", extra={"consistency.targets": "blend"}) as step:
+        step.objective.split.labels[:unlabelled] = UNLABELLED
+        assert step.objective.corrupted_size(10, 0.4) == size
 
 
 def test_the_average_lags_and_lends_its_weights_without_loss():

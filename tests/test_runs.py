@@ -102,11 +102,21 @@ def test_sieving_waits_only_where_the_network_is_too_small_to_memorise(images, f
     assert unsieved_epochs(make_plan(config, images, 10)) == expected
 
 
-@pytest.mark.parametrize(("labelled", "unlabelled", "epochs"), [(2000, 0, 8), (2000, 18_000, 3), (300, 2700, 10)])
-def test_fine_tuning_keeps_to_its_hour_beside_unlabelled_images(labelled, unlabelled, epochs):
-    flags = {"preset": "pretrained", "model.fine_tune": True, "model.input_size": 224}
+@pytest.mark.parametrize(
+    ("method", "labelled", "unlabelled", "epochs", "batch"),
+    [
+        ("star", 2000, 0, 8, 32),
+        ("star", 2000, 2000, 3, 16),
+        ("star", 400, 3600, 6, 6),
+        ("star", 100, 50_000, 10, 6),
+        ("clean-only", 2000, 2000, 8, 32),
+    ],
+)
+def test_fine_tuning_keeps_to_its_hour_beside_unlabelled_images(method, labelled, unlabelled, epochs, batch):
+    flags = {"preset": "pretrained", "model.fine_tune": True, "model.input_size": 224, "method": method}
     config = resolve_run({"data.name": "arrays"}, flags, None, None, False)
-    assert make_plan(config, labelled, 10, unlabelled).consistency.epochs == epochs
+    stage_two = make_plan(config, labelled, 10, unlabelled).consistency
+    assert (stage_two.epochs, stage_two.batch_size, stage_two.targets) == (epochs, batch, "blend")
 
 
 def test_a_stage_without_sieving_still_ends_in_a_split():

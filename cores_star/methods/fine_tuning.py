@@ -6,6 +6,7 @@ One fold is held aside until the last epoch, which trains on all images if fine-
 import copy
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -16,10 +17,10 @@ from cores_star.engine.evaluation import per_image
 from cores_star.engine.objective import Batch, Epoch, Loss, Objective, Rows
 from cores_star.methods.base import Session
 from cores_star.methods.head_search import least_brier
-from cores_star.methods.targets import dense_soft_labels
 from cores_star.models.classifier import Classifier
 
 _MOST_COMPARED = 2000
+_TEMPERATURES = np.geomspace(0.1, 30, 30).tolist()  # many wrong labels call for a high one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,15 +46,19 @@ class _Guarded(Objective[Epoch]):
         features = torch.as_tensor(session.inputs.head_features()[self.rows.numpy()])
         with torch.no_grad():
             self.frozen_logits = session.inputs.classifier.network(features.to(session.runtime.device)).cpu()
-        self.truth = dense_soft_labels(split, self.rows, session.classes)
+        # Not the verdict's soft labels: where labels are in doubt, those echo the frozen head, and let it win.
+        self.labels = F.one_hot(session.labels[self.rows], session.classes).float()
         self.logits = self.frozen_logits.clone()
 
     @property
     def wins(self) -> bool:
-        return least_brier(self.logits, self.truth)[0] < least_brier(self.frozen_logits, self.truth)[0]
+        return self.error(self.logits) < self.error(self.frozen_logits)
 
-    def accuracy(self, logits: Tensor) -> float:
-        return float((F.one_hot(logits.argmax(1), logits.shape[1]) * self.truth).sum(1).mean())
+    def error(self, logits: Tensor) -> float:
+        return least_brier(logits, self.labels, _TEMPERATURES)[0]
+
+    def agreement(self, logits: Tensor) -> float:
+        return float(self.labels.gather(1, logits.argmax(1, keepdim=True)).mean())
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> Epoch:
         epoch = self.inner.begin_epoch(number, generator)
@@ -77,7 +82,7 @@ class _Guarded(Objective[Epoch]):
             return figures
         if not self.wins:
             session.inputs.classifier.load_state_dict(self.frozen.state_dict())
-        aside = {"aside_frozen": self.accuracy(self.frozen_logits), "aside_fine_tuned": self.accuracy(self.logits)}
+        aside = {"aside_frozen": self.agreement(self.frozen_logits), "aside_fine_tuned": self.agreement(self.logits)}
         return figures | aside | {"fine_tuned": self.wins}
 
     def state(self) -> dict[str, Tensor]:
@@ -109,8 +114,9 @@ def fine_tune(session: Session, split: Verdict, weight: float | None) -> Verdict
         session.fit(guarded, lambda epoch: consistency.verdict, verdict=split)
     classifier.eval()
     say(
-        f"On {len(guarded.rows):,} images held aside, fine-tuning is {guarded.accuracy(guarded.logits):.1%} accurate "
-        f"and the frozen head {guarded.accuracy(guarded.frozen_logits):.1%}. By their probabilities, the "
+        f"Of {len(guarded.rows):,} labels held aside, wrong ones included, fine-tuning predicts "
+        f"{guarded.agreement(guarded.logits):.1%} and the frozen head {guarded.agreement(guarded.frozen_logits):.1%}. "
+        "By their probabilities, the "
         f"{'fine-tuned model' if guarded.wins else 'frozen head'} is the better, and is kept."
     )
     if guarded.wins:

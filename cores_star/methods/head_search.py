@@ -125,9 +125,9 @@ def choose_head(features: Stack, verdict: Verdict, count: int, *, all_folds: boo
     return HeadChoice(penalty=penalty, balance=balance, shift=balance * full_shift, heads=heads, folds=fold_of)
 
 
-def least_brier(logits: Tensor, truth: Tensor) -> tuple[float, float]:
+def least_brier(logits: Tensor, truth: Tensor, temperatures: list[float] = _TEMPERATURES) -> tuple[float, float]:
     """With its temperature. It follows accuracy more closely than the log loss, and is steadier than accuracy."""
-    return min((float(((logits / value).softmax(1) - truth).square().sum(1).mean()), value) for value in _TEMPERATURES)
+    return min((float(((logits / value).softmax(1) - truth).square().sum(1).mean()), value) for value in temperatures)
 
 
 def _balance(logits: Tensor, full_shift: Tensor, truth: Tensor) -> float:

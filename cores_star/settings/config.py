@@ -262,9 +262,10 @@ class ConsistencyConfig(Section):
     """The clean batch, over all processes. The corrupted batch follows from the split."""
     weight: float | None = None
     """Weight of the consistency loss. None: from the split."""
-    targets: Literal["verdict", "weak-view", "posterior"] = "weak-view"
+    targets: Literal["verdict", "weak-view", "blend", "posterior"] = "weak-view"
     """What the adaptive rule teaches of the corrupted part. verdict: its soft labels, on the clean batch's kind of
     view, for short runs. weak-view: those labels, and a weak view for what they leave open, on strong views.
+    blend: the sharpened mean of those labels and a weak view, for fine-tuning.
     posterior: a weak view's prediction, weighed by the given label; for long runs, with mixup and a soft clean part."""
     warm_start: bool = True
     """Start from stage one's weights."""

@@ -6,6 +6,7 @@ from cores_star.settings.choices import CUSTOM_MODEL, FAST_NETWORKS
 from cores_star.settings.config import Config, ModelConfig, Preset
 from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
 from cores_star.settings.plan import Plan
+from cores_star.settings.thawing import PHOTO_SIDE, ThawedBudget
 
 _SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 _AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
@@ -63,10 +64,14 @@ _RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
 _LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
 _FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
 # The head is trained already, and self-supervised features are easily spoilt.
-_THAWING = {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0}
-_THAWED_PASSES, _THAWED_EPOCHS = 16_000, (2, 10)  # of a photo: most of an hour on two cores
-_SECONDS_A_THAWED_PASS = 0.16
-_CORRUPTED_BATCH_COST = 1.25 * 4 / 3  # in clean batches: its size at most, and a weak view adds a third
+_THAWING = flatten(
+    {
+        "consistency": {
+            "targets": "blend",
+            "optimiser": {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0},
+        }
+    }
+)
 _GENTLER_STAGE_TWO = {"consistency.optimiser.learning_rate": 0.05}
 _UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
@@ -81,7 +86,6 @@ _EPOCHS: dict[Preset, tuple[int, int]] = {
     "full": (20, 200),
     "paper": (100, 1600),
 }
-PHOTO_SIDE = 224
 _BATCH_SIZE = 256
 _LEARNING_RATES = {"muon": 0.2, "sgd": 0.1, "adamw": 3e-3}  # at that batch size
 _FEWEST_STEPS_PER_EPOCH = 20
@@ -104,9 +108,7 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     if preset == "paper":
         return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})
     if model.from_hub:
-        thawing = (
-            flatten({"consistency": {"batch_size": 32, "optimiser": _THAWING}}) if merged["model.fine_tune"] else {}
-        )
+        thawing = _THAWING if merged["model.fine_tune"] else {}
         return settings | (_LINEAR_HEAD | thawing if model.frozen else _FINE_TUNING)
     if model.name == CUSTOM_MODEL:
         return settings | _UNKNOWN_NETWORK
@@ -115,23 +117,6 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     if preset == "fast" and model.name == ModelConfig().name and merged["model.width"] <= ModelConfig().width:
         settings["consistency.targets"] = "verdict"  # a larger network would memorise the say that wrong labels keep
     return settings | (_GENTLER_STAGE_TWO if preset in ("standard", "long") else {})
-
-
-def _thawed_passes_an_epoch(labelled: int, unlabelled: int, side: int) -> float:
-    # An epoch passes over the labelled images. The corrupted batch beside them grows with the unlabelled share.
-    passes = labelled * (1 + _CORRUPTED_BATCH_COST * unlabelled / (labelled + unlabelled))
-    return passes * (side / PHOTO_SIDE) ** 2
-
-
-def _thawed_epochs(labelled: int, unlabelled: int, side: int) -> int:
-    fewest, most = _THAWED_EPOCHS
-    return min(max(round(_THAWED_PASSES / _thawed_passes_an_epoch(labelled, unlabelled, side)), fewest), most)
-
-
-def thawed_minutes(labelled: int, unlabelled: int, side: int) -> int:
-    """On two cores, with the default backbone."""
-    passes = _thawed_epochs(labelled, unlabelled, side) * _thawed_passes_an_epoch(labelled, unlabelled, side)
-    return math.ceil(passes * _SECONDS_A_THAWED_PASS / 60)
 
 
 def fit_to_data(config: Config, images: int, unlabelled: int, defaults: Settings) -> Plan:
@@ -150,7 +135,8 @@ def fit_to_data(config: Config, images: int, unlabelled: int, defaults: Settings
         "consistency.batch_size": round(batch_size * 0.75),
     }
     if config.model.fine_tune:
-        derived["consistency.epochs"] = _thawed_epochs(images, unlabelled, config.model.input_size)
+        budget = ThawedBudget(images, unlabelled if config.method == "star" else 0, config.model.input_size)
+        derived |= {"consistency.epochs": budget.epochs, "consistency.batch_size": budget.clean_batch}
     settings = settings_of(config)
     # Stage two should not undo stage one, and has fewer wrong labels to be held back from.
     for stage, most, restraint in (("sieve", 1.0, 1.0), ("consistency", 0.5, 1 / 3)):

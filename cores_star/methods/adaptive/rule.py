@@ -6,14 +6,19 @@ from cores_star.common.verdict import Verdict
 from cores_star.methods.adaptive.examination import examine_session
 from cores_star.methods.adaptive.posterior import Posterior
 from cores_star.methods.adaptive.stage_one import AdaptiveSieve, unsieved_epochs
-from cores_star.methods.adaptive.stage_two import Relabelling, Reviewed, WeakView
+from cores_star.methods.adaptive.stage_two import Blend, Relabelling, Reviewed, WeakView
 from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.methods.base import Rule, Session
 from cores_star.settings.plan import Plan
 
 # In the ablation, neither the regulariser nor a frozen backbone's strong views earned their cost.
 _DEFAULTS = {"sieve.beta": 0.0, "augment.cached_views": 0, "model.features": "auto"}
-_TARGETS: dict[str, type[Reviewed]] = {"verdict": Relabelling, "weak-view": WeakView, "posterior": Posterior}
+_TARGETS: dict[str, type[Reviewed]] = {
+    "verdict": Relabelling,
+    "weak-view": WeakView,
+    "blend": Blend,
+    "posterior": Posterior,
+}
 
 
 def _extra_epochs(plan: Plan) -> int:

@@ -15,6 +15,7 @@ from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch, Outputs, one_pass
 from cores_star.methods.targets import SoftLabels, targets
+from cores_star.settings.thawing import unlabelled_per_labelled
 
 # Fewer images in a pass of their own would spoil BatchNorm's statistics, for the targets and for the exported model.
 _FEWEST_IN_A_PASS = 16
@@ -93,9 +94,24 @@ class WeakView(Reviewed):
 
     def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: SoftEpoch) -> Outputs:  # type: ignore[override]
         logits, strong, weak = self.beside_weak_views(network, corrupted, *self.trained_views(clean, corrupted))
-        known = self.dense_targets(corrupted, epoch)
+        return Outputs(logits, strong, self.log_targets(self.dense_targets(corrupted, epoch), weak.softmax(1)))
+
+    def log_targets(self, known: Tensor, weak: Tensor) -> Tensor:
         left_open = 1 - known.sum(1, keepdim=True)
-        return Outputs(logits, strong, _log(known + left_open * weak.softmax(1)))
+        return _log(known + left_open * weak)
+
+
+class Blend(WeakView):
+    """For a thawed backbone. It soon knows better than the frozen features' verdict, and should not just copy that."""
+
+    def log_targets(self, known: Tensor, weak: Tensor) -> Tensor:
+        """The mean of the two opinions, squared to sharpen it."""
+        return (2 * _log(super().log_targets(known, weak).exp() + weak)).log_softmax(1)
+
+    def corrupted_size(self, clean_batch: int, share: float) -> int:
+        """At the paper's size, it would hardly see a large unlabelled part."""
+        ratio = unlabelled_per_labelled(int(self.split.labelled.sum()), int((~self.split.labelled).sum()))
+        return max(super().corrupted_size(clean_batch, share), math.ceil(clean_batch * ratio))
 
 
 def _log(probabilities: Tensor) -> Tensor:

@@ -62,10 +62,13 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         weight = consistency_weight(share) if self.weight is None else self.weight
         parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
         if len(corrupted) and weight:
-            size = corrupted_batch_size(min(size, len(clean)), share)
+            size = self.corrupted_size(min(size, len(clean)), share)
             parts.append(cut(cycled(corrupted, size * len(parts[0]), generator), size, generator))
         batches = list(zip(*parts, strict=True))
         return ConsistencyEpoch(number=number, batches=batches, weight=weight)
+
+    def corrupted_size(self, clean_batch: int, share: float) -> int:
+        return corrupted_batch_size(clean_batch, share)
 
     def look_ahead(self, shards: list[Batch]) -> None:
         self.views.prepare_strong([rows for shard in shards for rows in compress(shard, self.is_strong)])

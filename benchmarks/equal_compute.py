@@ -1,0 +1,19 @@
+"""How long a baseline may train, to spend what star's stage two did."""
+
+from typing import Any
+
+from cores_star.data.dataset import TrainingData
+from cores_star.methods.cores.stage_two import corrupted_batch_size
+from cores_star.settings.plan import Plan
+from cores_star.settings.thawing import unlabelled_per_labelled
+
+
+def baseline_epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share: float | None = None) -> int:
+    """On that share of the images, or on the clean part. `plan` is star's, and `star` its metrics."""
+    stage_two, labelled = plan.consistency, int(data.labelled.sum())
+    clean = (1 - star["flagged_share"]) * labelled / len(data)
+    ratio = corrupted_batch_size(stage_two.batch_size, 1 - clean) / stage_two.batch_size
+    if stage_two.targets == "blend":
+        ratio = max(ratio, unlabelled_per_labelled(labelled, len(data) - labelled))
+    work = clean * (1 + ratio * (1 if stage_two.targets == "verdict" else 4 / 3))  # a forward pass is a third
+    return max(round(work / (share or clean) * stage_two.epochs), 1)

@@ -1,0 +1,47 @@
+"""How fine-tuning spends its hour."""
+
+import math
+from dataclasses import dataclass
+
+PHOTO_SIDE = 224
+_PASSES = 16_000  # of a photo: most of an hour on two cores
+_SECONDS_A_PASS = 0.16
+_FEWEST_EPOCHS, _MOST_EPOCHS = 2, 10
+_IMAGES_A_STEP = 32
+_MOST_UNLABELLED_PER_LABELLED = 4  # so that a step still holds some labels
+_UNLABELLED_COST = 4 / 3  # a weak view's forward pass adds a third
+
+
+def unlabelled_per_labelled(labelled: int, unlabelled: int) -> float:
+    """In a step. An epoch then sees every image once, unless labels are very few."""
+    return min(unlabelled / labelled, _MOST_UNLABELLED_PER_LABELLED)
+
+
+@dataclass(frozen=True)
+class ThawedBudget:
+    """It is drawn up before the split, so it counts a wrong label's image like any other labelled one."""
+
+    labelled: int
+    unlabelled: int
+    side: int
+
+    @property
+    def clean_batch(self) -> int:
+        return round(_IMAGES_A_STEP / (1 + self._ratio))
+
+    @property
+    def epochs(self) -> int:
+        return min(max(round(_PASSES / self._passes_an_epoch), _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+    @property
+    def minutes(self) -> int:
+        """On two cores, with the default backbone."""
+        return math.ceil(self.epochs * self._passes_an_epoch * _SECONDS_A_PASS / 60)
+
+    @property
+    def _ratio(self) -> float:
+        return unlabelled_per_labelled(self.labelled, self.unlabelled)
+
+    @property
+    def _passes_an_epoch(self) -> float:
+        return self.labelled * (1 + _UNLABELLED_COST * self._ratio) * (self.side / PHOTO_SIDE) ** 2
