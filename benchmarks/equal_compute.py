@@ -5,7 +5,7 @@ from typing import Any
 from cores_star.data.dataset import TrainingData
 from cores_star.methods.cores.stage_two import corrupted_batch_size
 from cores_star.settings.plan import Plan
-from cores_star.settings.thawing import unlabelled_per_labelled
+from cores_star.settings.thawing import CONSISTENCY_COST, unlabelled_per_labelled
 
 
 def baseline_epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share: float | None = None) -> int:
@@ -15,5 +15,5 @@ def baseline_epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share:
     ratio = corrupted_batch_size(stage_two.batch_size, 1 - clean) / stage_two.batch_size
     if stage_two.targets == "blend":
         ratio = max(ratio, unlabelled_per_labelled(labelled, len(data) - labelled))
-    work = clean * (1 + ratio * (1 if stage_two.targets == "verdict" else 4 / 3))  # a forward pass is a third
+    work = clean * (1 + ratio * (1 if stage_two.targets == "verdict" else CONSISTENCY_COST))
     return max(round(work / (share or clean) * stage_two.epochs), 1)

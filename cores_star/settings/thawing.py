@@ -9,7 +9,7 @@ _SECONDS_A_PASS = 0.16
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 10
 _IMAGES_A_STEP = 32
 _MOST_UNLABELLED_PER_LABELLED = 4  # so that a step still holds some labels
-_UNLABELLED_COST = 4 / 3  # a weak view's forward pass adds a third
+CONSISTENCY_COST = 4 / 3  # of an image, in training passes: a weak view's forward pass adds a third
 
 
 def unlabelled_per_labelled(labelled: int, unlabelled: int) -> float:
@@ -44,4 +44,4 @@ class ThawedBudget:
 
     @property
     def _passes_an_epoch(self) -> float:
-        return self.labelled * (1 + _UNLABELLED_COST * self._ratio) * (self.side / PHOTO_SIDE) ** 2
+        return self.labelled * (1 + CONSISTENCY_COST * self._ratio) * (self.side / PHOTO_SIDE) ** 2
