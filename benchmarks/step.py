@@ -136,9 +136,17 @@ def _direct(body: nn.Module) -> nn.Module:
     return body
 
 
-def main(preset: Preset = "standard", repeats: int = 7, with_compile: bool = False, images: int = 50_000) -> None:
+def main(
+    preset: Preset = "standard",
+    repeats: int = 7,
+    with_compile: bool = False,
+    images: int = 50_000,
+    targets: str | None = None,
+) -> None:
+    """`targets` are those of stage two, in place of the preset's."""
     runtime = start_runtime()
-    plan = make_plan(resolve_run({"data.name": "arrays"}, {"preset": preset}, None, None, False), images, 10)
+    flags = {"preset": preset} | ({"consistency.targets": targets} if targets else {})
+    plan = make_plan(resolve_run({"data.name": "arrays"}, flags, None, None, False), images, 10)
     random = np.random.default_rng(0)
     data = from_memory(random.integers(0, 256, (images, 3, 32, 32), np.uint8), np.arange(images) % 10, None, None)
     classifier = build_classifier(plan, data, "sieve").to(runtime.device)

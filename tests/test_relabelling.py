@@ -77,6 +77,20 @@ def test_only_a_small_network_relabels_and_then_strong_view_flags_are_warned_of(
     assert ("--augment.cutout has no effect" in capsys.readouterr().err) == (targets == "verdict")
 
 
+@pytest.mark.parametrize(
+    ("flags", "targets"),
+    [
+        ({}, "verdict"),
+        ({"model.width": 32}, "verdict"),
+        ({"model.width": 96}, "weak-view"),
+        ({"consistency.strong_clean": False}, "weak-view"),
+    ],
+)
+def test_standard_relabels_unless_its_network_would_memorise_sooner(flags, targets):
+    config = resolve_run({"data.name": "digits"}, {"preset": "standard"} | flags, None, None, False)
+    assert config.consistency.targets == targets
+
+
 def test_label_likelihoods_recover_the_noise_and_say_nothing_of_an_unlabelled_image():
     true = np.repeat([0, 1, 2], 4000)
     labels = np.select([np.arange(12000) < 1000, np.arange(12000) >= 11000], [1, UNLABELLED], true)

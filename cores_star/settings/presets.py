@@ -79,7 +79,7 @@ _USUAL_IMAGES = 50_000
 # Epochs of the two stages for that many.
 _EPOCHS: dict[Preset, tuple[int, int]] = {
     "fast": (4, 8),
-    "standard": (10, 14),
+    "standard": (10, 15),
     "long": (5, 120),
     "pretrained": (5, 10),
     "pretrained-large": (5, 10),
@@ -114,9 +114,18 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | _UNKNOWN_NETWORK
     if model.name not in FAST_NETWORKS:
         return settings | _RESNET
-    if preset == "fast" and model.name == ModelConfig().name and merged["model.width"] <= ModelConfig().width:
-        settings["consistency.targets"] = "verdict"  # a larger network would memorise the say that wrong labels keep
+    if preset in ("fast", "standard") and not _memorises_sooner(merged, settings_of(Config()) | settings):
+        settings["consistency.targets"] = "verdict"
     return settings | (_GENTLER_STAGE_TWO if preset in ("standard", "long") else {})
+
+
+def _memorises_sooner(chosen: Settings, preset: Settings) -> bool:
+    """Than with the preset's own network and views. It would then learn the say that wrong labels keep."""
+    return (
+        chosen["model.name"] != preset["model.name"]
+        or chosen["model.width"] > preset["model.width"]
+        or (preset["consistency.strong_clean"] and not chosen["consistency.strong_clean"])
+    )
 
 
 def fit_to_data(config: Config, images: int, unlabelled: int, defaults: Settings) -> Plan:
