@@ -23,13 +23,13 @@ from cores_star.store.run_folder import RunFolder
 
 
 @contextmanager
-def prepare(stage, rule, device="cpu", extra=None):
+def prepare(stage, rule, device="cpu", extra=None, classes=4):
     size = 201 if device == "meta" else 33  # large enough to draw every operation
     settings = {"sieve.rule": rule, "model.width": 4, "sieve.batch_size": size, "consistency.batch_size": size}
-    plan = make_plan(resolve_run({"data.name": "arrays"}, settings | (extra or {}), None, None, False), 100, 4)
+    plan = make_plan(resolve_run({"data.name": "arrays"}, settings | (extra or {}), None, None, False), 100, classes)
     count = 400 if device == "meta" else 100
     images = np.random.default_rng(0).integers(0, 256, (count, 3, 12, 12), dtype=np.uint8)
-    data = from_memory(images, np.arange(count) % 4, None, None)
+    data = from_memory(images, np.arange(count) % classes, None, None)
     with open_runtime(plan) as runtime:
         classifier = build_classifier(plan, data, "sieve").to(device)
         placed = SimpleNamespace(device=torch.device(device))
@@ -40,7 +40,7 @@ def prepare(stage, rule, device="cpu", extra=None):
         )
         if stage == "consistency":
             scores = np.where(np.arange(count) % 5 > 1, 0, np.linspace(0.6, 1, count)).astype(np.float32)
-            others = {"alternatives": (data.labels[:, None] + 1) % 4, "probabilities": 0.9 * scores[:, None]}
+            others = {"alternatives": (data.labels[:, None] + 1) % classes, "probabilities": 0.9 * scores[:, None]}
             split = Verdict.from_scores(data.labels, scores, 0.5, **others)
             objective = session.rule.stage_two(session, split, None)
         else:

@@ -102,17 +102,18 @@ def test_label_likelihoods_recover_the_noise_and_say_nothing_of_an_unlabelled_im
     assert likelihoods.min() > 0 and likelihoods[UNLABELLED].tolist() == [1, 1, 1]
 
 
-def test_an_undecided_network_learns_what_the_given_labels_say_of_the_classes():
-    with prepare("consistency", "adaptive", extra={"consistency.targets": "posterior"}) as step:
-        objective, (clean, corrupted), logits = step.objective, step.batch, torch.zeros(4, requires_grad=True)
-        loss = step.loss(lambda views: logits.expand(len(views), 4), step.batch)
+@pytest.mark.parametrize(("classes", "power"), [(4, 1.0), (10, 1.0), (100, 0.5)])
+def test_an_undecided_network_learns_what_the_given_labels_say_of_the_classes(classes, power):
+    with prepare("consistency", "adaptive", extra={"consistency.targets": "posterior"}, classes=classes) as step:
+        objective, (clean, corrupted), logits = step.objective, step.batch, torch.zeros(classes, requires_grad=True)
+        loss = step.loss(lambda views: logits.expand(len(views), classes), step.batch)
         loss.value.backward()
-        odds = posterior.label_likelihoods(objective.verdict, 4)[objective.labels[corrupted.index]]
-        taught = F.one_hot(objective.labels[clean.index], 4).float().mean(0)
-        taught += step.epoch.weight * F.normalize(odds, p=1).mean(0)
-    torch.testing.assert_close(logits.grad, taught.sum() / 4 - taught)
+        odds = posterior.label_likelihoods(objective.verdict, classes)[objective.labels[corrupted.index]]
+        taught = F.one_hot(objective.labels[clean.index], classes).float().mean(0)
+        taught += step.epoch.weight * F.normalize(odds**power, p=1).mean(0)
+    torch.testing.assert_close(logits.grad, taught.sum() / classes - taught)
     terms = {name: value.item() for name, value in loss.terms.items()}
-    assert terms == pytest.approx({"loss_cross_entropy": np.log(4), "loss_consistency": np.log(4)})
+    assert terms == pytest.approx({"loss_cross_entropy": np.log(classes), "loss_consistency": np.log(classes)})
 
 
 def test_without_mixing_posterior_targets_give_one_gradient_however_the_batch_is_cut(monkeypatch):

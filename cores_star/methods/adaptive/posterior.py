@@ -1,5 +1,6 @@
 """Stage two for long runs, in which a network would memorise fixed targets, and its reviews then repeat them."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -14,6 +15,7 @@ from cores_star.methods.targets import SoftLabels, soft_labels
 
 _MIXUP_ALPHA = 1.0
 _SPREAD_IMAGES = 10  # a class, over all labels: a mistake that was never seen is still possible
+_MOST_CLASSES_UNTEMPERED = 10
 
 
 def label_likelihoods(verdict: Verdict, count: int) -> Tensor:
@@ -23,6 +25,11 @@ def label_likelihoods(verdict: Verdict, count: int) -> Tensor:
     labels = torch.from_numpy(verdict.labels[verdict.labelled])
     joint.index_put_((labels[:, None], classes), probabilities.float(), accumulate=True)
     return torch.cat([joint / joint.sum(0), torch.ones(1, count)])
+
+
+def label_power(count: int) -> float:
+    """A label's odds grow with the `count` of classes. Untempered, they would teach rejected labels again."""
+    return min(math.log(_MOST_CLASSES_UNTEMPERED, count), 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +45,9 @@ class Posterior(WeakView):
         return classes, F.normalize(probabilities, p=1)
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> _Epoch:
-        likelihoods = label_likelihoods(self.verdict, self.session.classes).to(self.device)
-        return _Epoch(**vars(super().begin_epoch(number, generator)), log_likelihoods=likelihoods.log())
+        count = self.session.classes
+        tempered = label_power(count) * label_likelihoods(self.verdict, count).to(self.device).log()
+        return _Epoch(**vars(super().begin_epoch(number, generator)), log_likelihoods=tempered)
 
     def loss(self, network: nn.Module, batch: Batch, epoch: _Epoch) -> Loss:  # type: ignore[override]
         clean, views = batch[0], torch.cat(self.trained_views(*batch))
