@@ -100,7 +100,8 @@ def usual_preset(chosen: Settings) -> Preset:
 def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     """The preset's settings, with an optimiser that suits the model in `chosen`."""
     settings: Settings = flatten(_PRESETS[preset]) | {"preset": preset}
-    merged = settings_of(Config()) | settings | chosen
+    defaults = settings_of(Config()) | settings
+    merged = defaults | chosen
     model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
     if model.from_hub:
         settings["model.input_size"] = PHOTO_SIDE if merged["data.name"] == "images" else merged["model.input_size"]
@@ -114,7 +115,7 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
         return settings | _UNKNOWN_NETWORK
     if model.name not in FAST_NETWORKS:
         return settings | _RESNET
-    if preset in ("fast", "standard") and not _memorises_sooner(merged, settings_of(Config()) | settings):
+    if preset in ("fast", "standard") and not _memorises_sooner(merged, defaults):
         settings["consistency.targets"] = "verdict"
     return settings | (_GENTLER_STAGE_TWO if preset in ("standard", "long") else {})
 
