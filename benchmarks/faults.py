@@ -34,7 +34,7 @@ def _work(out: Path, environment: dict[str, str]) -> None:
 
     from cores_star.cli.recipe import launch
 
-    os.environ.update(environment)
+    os.environ.update(environment, ACCELERATE_USE_CPU="1")  # a GPU does not repeat a run bit for bit
     sys.stdout = sys.stderr = out.with_suffix(".log").open("a")
     launch(CONFIG, "", [*_FLAGS.split(), "--out", str(out)])
 

@@ -67,9 +67,9 @@ def training_data(case: Case) -> TrainingData:
 def frozen_session(case: Case, flags: Settings, data: TrainingData | None = None) -> Iterator[Session]:
     plan, widest, data = _plan(case, flags), case.backbone.classifier, data or training_data(case)
     with open_runtime(plan) as runtime, silence():
-        classifier = Classifier(replace(widest.spec, class_names=data.class_names), widest.backbone)
+        classifier = Classifier(replace(widest.spec, class_names=data.class_names), widest.backbone).to(runtime.device)
         choice = choose_features(case.pooled, data, classifier, plan.model.features, "")
-        classifier = classifier.projecting(choice.pooling, choice.projection).to(runtime.device)
+        classifier = classifier.projecting(choice.pooling, choice.projection)
         untrained = copy.deepcopy(classifier.network.state_dict())
         inputs = FrozenInputs(
             classifier=classifier,

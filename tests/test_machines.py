@@ -27,6 +27,7 @@ from cores_star.engine import loop, runtime
 from cores_star.engine.optimisers import build_optimiser, set_learning_rate
 from cores_star.engine.step import train_step
 from cores_star.run import preparation
+from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
 
 
@@ -98,6 +99,15 @@ def test_several_processes_on_a_mac_use_its_cpu(monkeypatch):
     assert runtime.has_gpu()
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert not runtime.has_gpu()
+
+
+@pytest.mark.parametrize(
+    ("flags", "preset"),
+    [({}, "full"), ({"model.width": 16}, "fast"), ({"model.name": "fastnet", "model.width": 16}, "full")],
+)
+def test_a_gpus_default_preset_takes_the_flags_that_a_cpus_does(flags, preset, monkeypatch):
+    monkeypatch.setattr(runtime, "has_gpu", lambda: True)
+    assert resolve_run({"data.name": "digits"}, flags, None, None, False).preset == preset
 
 
 def test_windows_gets_its_own_quotes_and_a_second_try_at_a_rename(monkeypatch):

@@ -119,6 +119,20 @@ def test_fine_tuning_keeps_to_its_hour_beside_unlabelled_images(method, labelled
     assert (stage_two.epochs, stage_two.batch_size, stage_two.targets) == (epochs, batch, "blend")
 
 
+@pytest.mark.parametrize(
+    ("flags", "images", "start"),
+    [
+        ({"preset": "fast"}, 50_000, 1.0),
+        ({"preset": "full"}, 50_000, 1.0),
+        ({"preset": "full"}, 5_000, 0.05),
+        ({"preset": "full", "sieve.rule": "paper"}, 50_000, 0.31),
+        ({"preset": "full", "model.name": "timm/resnet18.a1_in1k"}, 50_000, 0.0),
+    ],
+)
+def test_a_network_from_scratch_is_judged_later_the_larger_the_set(flags, images, start):
+    assert make_plan(resolve_run({"data.name": "cifar10"}, flags, None, None, False), images, 10).sieve.start == start
+
+
 def test_a_stage_without_sieving_still_ends_in_a_split():
     run = run_recipe("digits", *TINY, "--method", "cores", "--sieve.start", 1, "--noise.kind", "symmetric")
     assert metrics_of(run)["stages"]["sieve"]["kept_share"] == 1 and load_split(run).scores.std() > 0

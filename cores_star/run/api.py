@@ -70,7 +70,8 @@ def train(
         images: An array or tensor, uint8 or float in [0, 1], or a Dataset of (image, label) pairs. Or files: a path,
             as --data.root takes, or a DataFrame with the columns of such a table.
         labels: Numbers or names. -1 and None mark unlabelled images.
-        network: Your own, from float images in [0, 1] to one logit per class. It is trained in place.
+        network: Your own, from float images in [0, 1] to one logit per class. It is trained in place, on a GPU
+            if there is one, and stays there.
         test: Held-out (images, labels), or a Dataset. Beside files, a path or a DataFrame.
         class_names: In the order of the logits. Default: the sorted distinct labels.
         groups: Each image's patient, video or batch. A label is judged by the other groups' labels alone.

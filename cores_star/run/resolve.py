@@ -108,7 +108,8 @@ def _default_preset(chosen: Settings) -> Preset:
             "less accurate on photos and finds few of their wrong labels. To get it, run once online, or download it "
             "elsewhere and add: --preset pretrained --model.name FOLDER"
         )
-    return "full" if has_gpu() else "fast"
+    asks_for_fastnet = "model.width" in chosen and "model.name" not in chosen  # a ResNet has no width
+    return "full" if has_gpu() and not asks_for_fastnet else "fast"
 
 
 def _resolved(chosen: Settings, preset: Preset, flags: Settings) -> Config:

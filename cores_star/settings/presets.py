@@ -2,7 +2,7 @@
 
 import math
 
-from cores_star.settings.choices import CUSTOM_MODEL, FAST_NETWORKS
+from cores_star.settings.choices import CUSTOM_MODEL, FAST_NETWORKS, NETWORKS
 from cores_star.settings.config import Config, ModelConfig, Preset
 from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
 from cores_star.settings.plan import Plan
@@ -136,7 +136,7 @@ def fit_to_data(config: Config, images: int, unlabelled: int, defaults: Settings
     batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
     epochs = config.sieve.epochs or round(first * stretch)
     # A weak network overrules right labels, and then never learns them. But it soon memorises a small set's wrong ones.
-    unsieved = first * images / _USUAL_IMAGES if config.model.name in FAST_NETWORKS else 0
+    unsieved = first * images / _USUAL_IMAGES if config.model.name in NETWORKS else 0
     derived: Settings = {"sieve.start": min(round(unsieved / epochs, 3), 1.0)} | defaults
     derived |= {
         "sieve.epochs": epochs,
