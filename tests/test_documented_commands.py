@@ -33,6 +33,9 @@ def check_recipe(name, words, more=None):
 
 @pytest.mark.parametrize("words", list(documented()))
 def test_a_documented_command_is_accepted(words):
+    if words[2:3] == ["--config_file"]:  # the launcher's own flag
+        assert (ROOT / words[3]).is_file()
+        words = words[:2] + words[4:]
     if words[0] == "python":
         module = import_module(words[2])
         main, flags = (module.main, words[3:]) if hasattr(module, "main") else (getattr(module, words[3]), words[4:])

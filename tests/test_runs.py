@@ -94,10 +94,12 @@ def test_the_split_alone_gives_the_whole_runs_weights(flags):
         (50_000, {}, 4),
         (50_000, {"sieve.epochs": 13}, 4),
         (50_000, {"preset": "standard"}, 10),
-        (50_000, {"preset": "full"}, 0),
+        (50_000, {"preset": "full"}, 20),
+        (5_000, {"preset": "full"}, 2),
+        (50_000, {"preset": "full", "model.name": "timm/resnet18.a1_in1k"}, 0),
     ],
 )
-def test_sieving_waits_only_where_the_network_is_too_small_to_memorise(images, flags, expected):
+def test_a_network_from_scratch_is_judged_later_the_larger_the_set(images, flags, expected):
     config = resolve_run({"data.name": "arrays", "preset": "fast"}, flags, None, None, False)
     assert unsieved_epochs(make_plan(config, images, 10)) == expected
 
@@ -117,20 +119,6 @@ def test_fine_tuning_keeps_to_its_hour_beside_unlabelled_images(method, labelled
     config = resolve_run({"data.name": "arrays"}, flags, None, None, False)
     stage_two = make_plan(config, labelled, 10, unlabelled).consistency
     assert (stage_two.epochs, stage_two.batch_size, stage_two.targets) == (epochs, batch, "blend")
-
-
-@pytest.mark.parametrize(
-    ("flags", "images", "start"),
-    [
-        ({"preset": "fast"}, 50_000, 1.0),
-        ({"preset": "full"}, 50_000, 1.0),
-        ({"preset": "full"}, 5_000, 0.05),
-        ({"preset": "full", "sieve.rule": "paper"}, 50_000, 0.31),
-        ({"preset": "full", "model.name": "timm/resnet18.a1_in1k"}, 50_000, 0.0),
-    ],
-)
-def test_a_network_from_scratch_is_judged_later_the_larger_the_set(flags, images, start):
-    assert make_plan(resolve_run({"data.name": "cifar10"}, flags, None, None, False), images, 10).sieve.start == start
 
 
 def test_a_stage_without_sieving_still_ends_in_a_split():

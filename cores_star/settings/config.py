@@ -327,7 +327,8 @@ class Config(Section):
     preset: Preset | None = None
     """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. standard: a wider
     one, trained for longer. long: a deeper one, for hours. pretrained: a frozen hub backbone; pretrained-large: a
-    better and slower one. None: pretrained for own images; otherwise full on a GPU and fast on a CPU."""
+    better and slower one. None: pretrained for own images; otherwise full on a GPU, and fast on a CPU or with
+    --model.width alone."""
     method: str = "star"
     """A name in methods.registry.METHODS."""
     seed: int = 0
