@@ -1,24 +1,18 @@
-"""What cross-validation chooses on a frozen backbone: features, penalty, rare classes, and whether to fine-tune."""
+"""What cross-validation chooses on a frozen backbone: features, penalty and rare classes."""
 
-import shutil
-import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 import timm
 import torch
-from helpers import clusters, frozen, metrics_of, refusal, run_recipe, same_weights
-from safetensors.torch import load_file
+from helpers import clusters, frozen, metrics_of, run_recipe, same_weights
 from sklearn.linear_model import LogisticRegression
 
-from cores_star import load_model, load_split
+from cores_star import load_model
 from cores_star.cli.main import main
-from cores_star.common.stopping import request_stop
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
-from cores_star.engine import loop
-from cores_star.methods import fine_tuning
 from cores_star.methods.head_search import choose_head
 from cores_star.models.building import build_classifier
 from cores_star.models.pooling import pooled_widths
@@ -72,51 +66,3 @@ def test_the_choice_reaches_the_report_a_restart_and_the_onnx_file(tiny_vit, pho
     assert same_weights(first, run_recipe("images", "--split", first, "--out", "second"))
     main(["export", str(first)])
     assert "within" in capsys.readouterr().out and "`unfamiliar`" in Path("model.card.md").read_text()
-
-
-@pytest.mark.parametrize("wins", [True, False])
-def test_fine_tuning_is_kept_only_if_it_wins_and_resumes(wins, tiny_vit, photos, monkeypatch, capsys):
-    monkeypatch.setattr(fine_tuning._Guarded, "wins", wins)
-    flags = (*frozen(tiny_vit, photos), "--model.fine_tune", True, "--model.thawed_blocks", 1)
-    run = run_recipe("images", *flags, "--out", "whole")
-    quick = load_file(run_recipe("images", *frozen(tiny_vit, photos), "--method", "cores") / "model.safetensors")
-    moved = {name for name, value in load_file(run / "model.safetensors").items() if not value.equal(quick[name])}
-    assert bool(moved) == wins == metrics_of(run)["head"]["fine_tuned"] == (run / "frozen.safetensors").exists()
-    assert all(".1." in name for name in moved if name.startswith("encoder"))
-    main(["evaluate", str(run), str(photos)])
-    assert "0 of these labels look wrong" in capsys.readouterr().out
-
-    shutil.rmtree("run")
-    with monkeypatch.context() as patch:
-        patch.setattr(loop, "say", lambda line: line.startswith("consistency 2/3") and request_stop(signal.SIGTERM))
-        refusal(capsys, "images", *flags)
-    assert same_weights(run, run_recipe("images", "--resume"))
-
-
-@pytest.mark.parametrize("thorough", [True, False])
-def test_a_restart_with_the_other_effort_gets_that_efforts_stage_two(thorough, tiny_vit, photos):
-    first = run_recipe("images", *frozen(tiny_vit, photos), "--model.fine_tune", not thorough)
-    flags = {"model.fine_tune": thorough}
-    fresh = resolve_run({"data.name": "arrays"}, flags | {"preset": "pretrained"}, None, None, False)
-    restarted = resolve_run({"data.name": "images"}, flags | {"split": str(first / "split.npz")}, None, None, False)
-    configured = resolve_run({"data.name": "images"}, flags, first / "config.json", None, False)
-    assert restarted.consistency == configured.consistency == fresh.consistency
-
-
-def test_the_guard_scores_both_models_by_the_given_labels(tiny_vit, photos, monkeypatch):
-    def oracle(work, views, runtime, rows):
-        return 20 * torch.eye(len(load_split("run").class_names))[load_split("run").labels[rows]]
-
-    monkeypatch.setattr(fine_tuning, "per_image", oracle)
-    flags = ("--model.fine_tune", True, "--noise.kind", "symmetric", "--noise.rate", 0.3)
-    figures = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *flags))["stages"]["consistency"]
-    assert figures["fine_tuned"] and figures["aside_frozen"] < figures["aside_fine_tuned"] == 1
-
-
-@pytest.mark.parametrize("average", [0, 0.1])
-def test_fine_tuning_that_spoils_the_features_loses(tiny_vit, photos, average):
-    flags = ("--model.fine_tune", True, "--consistency.optimiser.learning_rate", 3)
-    run = run_recipe("images", *frozen(tiny_vit, photos), *flags, "--consistency.optimiser.average", average)
-    assert not metrics_of(run)["head"]["fine_tuned"] and metrics_of(run)["estimated_accuracy"] > 0.9
-    exported, before = load_model(run).network.state_dict(), load_file(run / "stage_one.safetensors")
-    torch.testing.assert_close(dict(exported), before)

@@ -121,7 +121,7 @@ def test_rarer_formats_and_files_without_a_suffix_are_listed():
 
 
 @pytest.mark.parametrize(
-    ("labelled", "said"), [(400, "add some 11 minutes"), (40, "add some 7 minutes"), (0, "A run would stop")]
+    ("labelled", "said"), [(400, "add some 12 minutes"), (40, "add some 8 minutes"), (0, "A run would stop")]
 )
 def test_the_time_to_fine_tune_counts_the_corrupted_batches_of_unlabelled_images(labelled, said, capsys):
     rows = "".join(f"{row}.png,{'ab'[row % 2] if row < labelled else ''}\n" for row in range(400))

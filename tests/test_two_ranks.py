@@ -100,6 +100,10 @@ def test_nodes_need_no_shared_cache(pair, notes):
     assert [sum(rank["embedded"]) for rank in notes] == [37, 37] and (pair / "frozen/metrics.json").exists()
 
 
+def test_both_ranks_learn_from_one_review_of_a_thawed_backbone(pair, notes):
+    assert notes[0]["reviewed"] == notes[1]["reviewed"] != load_split(pair / "thawed").scores.tolist()
+
+
 def test_a_signal_to_one_rank_saves_within_the_epoch_and_resumes_exactly(pair, notes):
     assert [rank["within"] for rank in notes] == [143, 143] and "-step-" in notes[0]["saved within"][0]
     assert_same_result(pair / "within", pair / "paper")

@@ -15,6 +15,7 @@ from stepping import OBJECTIVES, gradient
 from cores_star.cli import exits, recipe
 from cores_star.common import files
 from cores_star.engine import features, loop
+from cores_star.methods import fine_tuning
 from cores_star.methods.baselines import Supervised
 from cores_star.run import pipeline
 from cores_star.store.tensor_files import digest
@@ -96,6 +97,16 @@ with pytest.MonkeyPatch.context() as patch:
     patch.setenv("CORES_STAR_CACHE", f"cache-of-node-{RANK}")
     frozen = ("--preset", "pretrained", "--model.name", sys.argv[1], "--model.input_size", 28)
     run_recipe("images", *BRIEF, *frozen, "--data.root", sys.argv[2], "--out", "frozen")
+
+with pytest.MonkeyPatch.context() as patch:
+
+    def note_review(verdict, session, scorer):
+        notes["reviewed"] = verdict.scores.tolist()
+        return gather(verdict, session, scorer)
+
+    patch.setattr(pipeline, "gather_findings", note_review)
+    patch.setattr(fine_tuning._Guarded, "wins", True)
+    run_recipe("images", *BRIEF, *frozen, "--data.root", sys.argv[2], "--model.fine_tune", True, "--out", "thawed")
 
 Path(f"notes-{RANK}.json").write_text(json.dumps(notes))
 torch.distributed.destroy_process_group()

@@ -60,6 +60,6 @@ def _int8(body: nn.Module, example: Tensor, home: Path) -> Embedder:
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
         if not path.exists():
-            say("Converting the backbone to 8 bits, once. This takes about 20 seconds.")
+            say("Converting the backbone to 8 bits. This takes about 20 seconds.")
             write_bytes(path, quantised(body, example))
     return Int8Body(path.read_bytes())

@@ -43,6 +43,11 @@ def last_features(network: nn.Module, inputs: Tensor, classes: int) -> Tensor:
     return (given[-1] if given and given[-1].shape[:-1] == logits.shape[:1] else logits).float()
 
 
-def features_of(network: nn.Module, views: Views, classes: int, runtime: Runtime) -> Stack:
-    parts = _parts(lambda batch, _: last_features(network, batch, classes), views, runtime, torch.arange(len(views)))
+def stack_of(work: Work, views: Views, runtime: Runtime) -> Stack:
+    """For features, which may not fit in memory."""
+    parts = _parts(work, views, runtime, torch.arange(len(views)))
     return stacked((part.numpy() for part in parts), len(views), "features")
+
+
+def features_of(network: nn.Module, views: Views, classes: int, runtime: Runtime) -> Stack:
+    return stack_of(lambda batch, _: last_features(network, batch, classes), views, runtime)

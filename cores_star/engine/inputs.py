@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import ClassVar, Self
 
 import numpy as np
 from torch import Tensor, nn
 
-from cores_star.engine.evaluation import features_of, per_image
+from cores_star.engine.embedding import embedder
+from cores_star.engine.evaluation import features_of, per_image, stack_of
 from cores_star.engine.optimisers import ParameterGroup
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, PixelViews, Views
@@ -66,6 +69,10 @@ class Inputs:
     def features(self) -> Stack:
         """Of every unchanged image."""
         return features_of(self.network, self.views, len(self.classifier.class_names), self.runtime)
+
+    def learnt_features(self) -> Stack:
+        """Of the model as it is now."""
+        return self.features()
 
     def output_features(self) -> Stack:
         """As the network gives them, for comparing images with one another."""
@@ -138,6 +145,13 @@ class FrozenInputs(Inputs):
     def features(self) -> Stack:
         """The pretrained backbone's, also once it is thawed: those have never seen a label."""
         return self.output_features() if self.classifier.spec.pooling == "output" else self.head_features()
+
+    def learnt_features(self) -> Stack:
+        """The backbone's output alone: the projection was fitted to the frozen features, and blurs what is new."""
+        width = self.classifier.spec.output_features or None
+        with TemporaryDirectory() as home:  # no later run has these weights
+            embed = embedder(self.classifier.encoder, self.precision, self.runtime.device, Path(home))
+            return stack_of(lambda batch, _: embed(batch)[:, :width], self._pixels, self.runtime)
 
     def output_features(self) -> Stack:
         if self._pooled.stored.shape[1] == (width := self.classifier.spec.output_features):

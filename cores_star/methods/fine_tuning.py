@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from cores_star.common.console import say
 from cores_star.common.verdict import Verdict
 from cores_star.engine.evaluation import per_image
-from cores_star.engine.objective import Batch, Epoch, Loss, Objective, Rows
+from cores_star.engine.objective import Batch, Loss, Objective, Rows
 from cores_star.methods.base import Session
+from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch
 from cores_star.methods.head_search import least_brier
 from cores_star.models.classifier import Classifier
 
@@ -31,9 +32,9 @@ class FineTuned:
     """Of those images, from before they were trained on."""
 
 
-class _Guarded(Objective[Epoch]):
-    def __init__(self, session: Session, inner: Objective, split: Verdict, frozen: Classifier) -> None:
-        self.session, self.inner, self.frozen = session, inner, frozen
+class _Guarded(Objective[ConsistencyEpoch]):
+    def __init__(self, session: Session, inner: Consistency, split: Verdict, frozen: Classifier) -> None:
+        self.session, self.inner, self.split, self.frozen = session, inner, split, frozen
         self.name, self.epochs, self.optimiser = inner.name, inner.epochs, inner.optimiser
         self.comparing_epoch = max(self.epochs - 2, 0)
         choice, head = session.head_for(split), session.inputs.classifier.head
@@ -60,7 +61,7 @@ class _Guarded(Objective[Epoch]):
     def agreement(self, logits: Tensor) -> float:
         return float(self.labels.gather(1, logits.argmax(1, keepdim=True)).mean())
 
-    def begin_epoch(self, number: int, generator: torch.Generator) -> Epoch:
+    def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
         epoch = self.inner.begin_epoch(number, generator)
         if number > self.comparing_epoch:
             return epoch if self.wins else replace(epoch, batches=epoch.batches[:1])
@@ -71,10 +72,10 @@ class _Guarded(Objective[Epoch]):
     def look_ahead(self, shards: list[Batch]) -> None:
         self.inner.look_ahead(shards)
 
-    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
+    def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
         return self.inner.loss(network, batch, epoch)
 
-    def end_epoch(self, network: nn.Module, epoch: Epoch) -> dict[str, float]:
+    def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         figures, session = self.inner.end_epoch(network, epoch), self.session
         if epoch.number == self.comparing_epoch:
             self.logits = per_image(lambda batch, _: network(batch).float(), session.views, session.runtime, self.rows)
@@ -82,6 +83,7 @@ class _Guarded(Objective[Epoch]):
             return figures
         if not self.wins:
             session.inputs.classifier.load_state_dict(self.frozen.state_dict())
+            self.inner.verdict = self.split  # the worse model's review goes with it
         aside = {"aside_frozen": self.agreement(self.frozen_logits), "aside_fine_tuned": self.agreement(self.logits)}
         return figures | aside | {"fine_tuned": self.wins}
 

@@ -18,6 +18,7 @@ from cores_star.methods.adaptive.judge import save_judge
 from cores_star.methods.base import Session
 from cores_star.methods.fine_tuning import fine_tuned
 from cores_star.methods.registry import METHODS
+from cores_star.methods.stage_transfer import read_split
 from cores_star.models.classifier import save_model
 from cores_star.report.held_out import HeldOutScore
 from cores_star.report.outcome import Outcome
@@ -38,7 +39,7 @@ def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Calla
     verdict = session.with_alternatives(verdict).trusting(data.trusted)
     sieved = METHODS[session.plan.method].stages > 0
     calibration = calibrate(session, verdict) if sieved and verdict.probabilities is not None else None
-    head = _head(session, verdict) if sieved and inputs.is_tuned else {}
+    head = _head(session) if sieved and inputs.is_tuned else {}
     examination: Examination | None = session.rule.examine(session) if session.rule.examine else None
     say("Auditing the images.")
     held_features = held_out.features() if held_out else None
@@ -86,8 +87,9 @@ def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Calla
     return finish
 
 
-def _head(session: Session, verdict: Verdict) -> dict[str, Any]:
-    features, head = load_choice(chosen_features(session.folder.split)), session.head_for(verdict)
+def _head(session: Session) -> dict[str, Any]:
+    split = read_split(session.folder.split, session.data)  # it was chosen for this, not for a later review's verdict
+    features, head = load_choice(chosen_features(session.folder.split)), session.head_for(split)
     return {
         "features": features.pooling,
         "feature_scores": features.scores,

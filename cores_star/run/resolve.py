@@ -74,14 +74,14 @@ def resolve_run(
             "--require sets its thresholds by cross-validation on a frozen backbone, against the adaptive rule's "
             "verdict. Use --preset pretrained, with the default --method and --sieve.rule."
         )
-    if unused != "allow" and not resumed:
-        otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
-        refuse_unused(unused_flags(config, flags, otherwise), stage_one, strict=unused == "refuse")
     if config.model.frozen and config.model.fine_tune is None:
         from cores_star.engine.runtime import has_gpu
 
-        thaw = has_gpu() and METHODS[config.method].stages == 2
-        config = _resolved(chosen | {"model.fine_tune": thaw}, preset, flags)
+        chosen = chosen | {"model.fine_tune": has_gpu() and METHODS[config.method].stages == 2}
+        config = _resolved(chosen, preset, flags)
+    if unused != "allow" and not resumed:
+        otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
+        refuse_unused(unused_flags(config, flags, otherwise), stage_one, strict=unused == "refuse")
     return config
 
 

@@ -39,6 +39,7 @@ MODEL_KINDS = NETWORKS | {
     CUSTOM_MODEL: Entry("your own network", reads=_TRAINED),
     "backbone": Entry("a backbone that is trained whole", reads=(*_TRAINED, "model.input_size")),
     "frozen": Entry("a frozen backbone", reads=_FROZEN),
+    "thawed": Entry("a backbone that stage two thaws", reads=(*_TRAINED, *_FROZEN)),
 }
 
 _READING_TABLES = (

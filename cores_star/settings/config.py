@@ -157,7 +157,9 @@ class ModelConfig(Section):
         """A name in MODEL_KINDS."""
         if not self.from_hub:
             return self.name
-        return "frozen" if self.frozen else "backbone"
+        if not self.frozen:
+            return "backbone"
+        return "thawed" if self.fine_tune else "frozen"
 
 
 @section
@@ -272,7 +274,7 @@ class ConsistencyConfig(Section):
     strong_clean: bool = False
     """Give the clean batch the strong view instead of the weak one."""
     reviews: int = 3
-    """How often the adaptive rule re-scores every label, unless the features are frozen."""
+    """How often the adaptive rule re-scores every label, unless the features stay frozen."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
     def _check(self) -> None:

@@ -68,6 +68,7 @@ _THAWING = flatten(
     {
         "consistency": {
             "targets": "blend",
+            "reviews": 1,
             "optimiser": {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0},
         }
     }

@@ -9,7 +9,8 @@ _SECONDS_A_PASS = 0.16
 _FEWEST_EPOCHS, _MOST_EPOCHS = 2, 10
 _IMAGES_A_STEP = 32
 _MOST_UNLABELLED_PER_LABELLED = 4  # so that a step still holds some labels
-CONSISTENCY_COST = 4 / 3  # of an image, in training passes: a weak view's forward pass adds a third
+_FORWARD_COST = 1 / 3  # of an image, in training passes
+CONSISTENCY_COST = 1 + _FORWARD_COST  # a strong view is trained on, and a weak one gives its target
 
 
 def unlabelled_per_labelled(labelled: int, unlabelled: int) -> float:
@@ -36,7 +37,8 @@ class ThawedBudget:
     @property
     def minutes(self) -> int:
         """On two cores, with the default backbone."""
-        return math.ceil(self.epochs * self._passes_an_epoch * _SECONDS_A_PASS / 60)
+        review = (self.labelled + self.unlabelled) * _FORWARD_COST * self._area
+        return math.ceil((self.epochs * self._passes_an_epoch + review) * _SECONDS_A_PASS / 60)
 
     @property
     def _ratio(self) -> float:
@@ -44,4 +46,8 @@ class ThawedBudget:
 
     @property
     def _passes_an_epoch(self) -> float:
-        return self.labelled * (1 + CONSISTENCY_COST * self._ratio) * (self.side / PHOTO_SIDE) ** 2
+        return self.labelled * (1 + CONSISTENCY_COST * self._ratio) * self._area
+
+    @property
+    def _area(self) -> float:
+        return (self.side / PHOTO_SIDE) ** 2

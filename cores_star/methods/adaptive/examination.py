@@ -44,6 +44,15 @@ def examine_session(session: Session, tuning: Tuning, *, with_range: bool = True
     return session.remembered("examination", (session.features_key(), with_range, lean_harsh), work)
 
 
+def review(session: Session, tuning: Tuning, *, with_range: bool) -> Verdict:
+    """The verdict of the model as stage two has left it."""
+    if session.inputs.in_sample:
+        return examine_session(session, tuning, with_range=with_range).verdict
+    # A few epochs of fine-tuning leave copies recognisable, so these features are judged like the frozen ones.
+    features = session.inputs.learnt_features()
+    return session.runtime.on_main(lambda: examine(features, session.data, tuning, with_range=with_range).verdict)
+
+
 def examine(
     features: Stack,
     data: TrainingData,

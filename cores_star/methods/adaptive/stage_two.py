@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from augment.transfer import to_device
 from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Rows
-from cores_star.methods.adaptive.examination import examine_session
+from cores_star.methods.adaptive.examination import review
 from cores_star.methods.adaptive.tuning import Tuning
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch, Outputs, one_pass
@@ -37,8 +37,10 @@ class Reviewed(Consistency):
         super().__init__(session, verdict, weight)
         self.tuning, self.split = tuning, verdict
         # Frozen features would only get stage one's verdict again.
-        times = min(self.plan.consistency.reviews, self.epochs) if session.inputs.in_sample else 0
-        self.rescoring_epochs = [math.ceil(self.epochs * number / times) - 1 for number in range(1, times + 1)]
+        times = 0 if session.inputs.is_linear else min(self.plan.consistency.reviews, self.epochs)
+        # A thawed backbone's pass is dear, so each must leave epochs that profit from it.
+        parts = times if session.inputs.in_sample else times + 1
+        self.rescoring_epochs = [math.ceil(self.epochs * number / parts) - 1 for number in range(1, times + 1)]
 
     def soft_labels(self) -> SoftLabels:
         return targets(self.verdict)
@@ -57,12 +59,10 @@ class Reviewed(Consistency):
         return empty.scatter_add(1, epoch.classes[index], epoch.probabilities[index])
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
-        figures, last = super().end_epoch(network, epoch), epoch.number == self.epochs - 1
+        figures, is_last = super().end_epoch(network, epoch), [epoch.number] == self.rescoring_epochs[-1:]
         if epoch.number in self.rescoring_epochs:
             # The network has improved, and owes less to the rejected labels.
-            self.verdict = _no_surer_than(
-                self.split, examine_session(self.session, self.tuning, with_range=last).verdict
-            )
+            self.verdict = _no_surer_than(self.split, review(self.session, self.tuning, with_range=is_last))
         return figures
 
 
