@@ -17,6 +17,7 @@ _METHODS: dict[str, Settings] = {
     "star": {},
     "clean-only": {"method": "clean-only"},
     "weak-view": {"consistency.targets": "weak-view"},
+    "no-review": {"consistency.reviews": 0},
 }
 
 
@@ -31,7 +32,8 @@ def main(
 ) -> None:
     """`cases` are named as in benchmarks.pretrained. Cells are the test accuracy in per cent, and the minutes.
 
-    The method weak-view is star with those targets. After star, clean-only spends star's compute on more `epochs`.
+    The method weak-view is star with those targets, and no-review is star with the frozen features' verdict throughout.
+    After star, clean-only spends star's compute on more `epochs`.
     """
     tune_process()
     torch.set_num_threads(threads)

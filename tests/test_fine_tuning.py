@@ -69,6 +69,10 @@ def test_fine_tuning_that_spoils_the_features_loses(tiny_vit, photos, average):
     torch.testing.assert_close(dict(exported), before)
 
 
+def bearing_out_every_label(inputs):
+    return np.eye(8)[load_split("run").labels] + np.random.default_rng(0).normal(0, 0.1, (37, 8))
+
+
 @pytest.fixture
 def learnt(monkeypatch):
     """The frozen output and the features that each review judges by."""
@@ -84,15 +88,23 @@ def learnt(monkeypatch):
 
 @pytest.mark.parametrize("wins", [True, False])
 def test_the_review_stands_only_if_fine_tuning_does(wins, tiny_vit, photos, monkeypatch):
-    """Its features bear out every label, wrong ones too."""
     monkeypatch.setattr(fine_tuning._Guarded, "wins", wins)
-    jitter = np.random.default_rng(0).normal(0, 0.1, (37, 8))
-    monkeypatch.setattr(FrozenInputs, "learnt_features", lambda _: np.eye(8)[load_split("run").labels] + jitter)
+    monkeypatch.setattr(FrozenInputs, "learnt_features", bearing_out_every_label)
     run = run_recipe("images", *frozen(tiny_vit, photos), *THOROUGH, *NOISY)
     split = load_split(run)
     assert split.flagged.any()
     assert metrics_of(run)["flagged_share"] == pytest.approx(0 if wins else split.flagged.mean())
     assert metrics_of(run)["noise_rate_range"][1] >= split.noise_rate_range[1]
+
+
+def test_a_model_is_not_scored_by_its_own_review(tiny_vit, photos, monkeypatch):
+    def given_labels(work, views, runtime, rows):
+        return 20 * torch.eye(3)[load_split("run").labels[rows]]
+
+    monkeypatch.setattr(fine_tuning, "per_image", given_labels)
+    monkeypatch.setattr(FrozenInputs, "learnt_features", bearing_out_every_label)
+    metrics = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *THOROUGH, *NOISY))
+    assert metrics["flagged_share"] == 0 and metrics["estimated_accuracy"] < 0.9
 
 
 @pytest.mark.parametrize(("flags", "after"), [((), [3]), (("--consistency.reviews", 2), [2, 4])])

@@ -27,6 +27,7 @@ _TEMPERATURES = np.geomspace(0.1, 30, 30).tolist()  # many wrong labels call for
 @dataclass(frozen=True, kw_only=True)
 class FineTuned:
     frozen: Classifier
+    split: Verdict
     rows: Tensor
     logits: Tensor
     """Of those images, from before they were trained on."""
@@ -122,9 +123,8 @@ def fine_tune(session: Session, split: Verdict, weight: float | None) -> Verdict
         f"{'fine-tuned model' if guarded.wins else 'frozen head'} is the better, and is kept."
     )
     if guarded.wins:
-        session.remembered(
-            "fine-tuned", None, lambda: FineTuned(frozen=frozen, rows=guarded.rows, logits=guarded.logits)
-        )
+        tuned = FineTuned(frozen=frozen, split=split, rows=guarded.rows, logits=guarded.logits)
+        session.remembered("fine-tuned", None, lambda: tuned)
     else:
         classifier.encoder.requires_grad_(False)
     return consistency.verdict

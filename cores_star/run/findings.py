@@ -18,7 +18,6 @@ from cores_star.methods.adaptive.judge import save_judge
 from cores_star.methods.base import Session
 from cores_star.methods.fine_tuning import fine_tuned
 from cores_star.methods.registry import METHODS
-from cores_star.methods.stage_transfer import read_split
 from cores_star.models.classifier import save_model
 from cores_star.report.held_out import HeldOutScore
 from cores_star.report.outcome import Outcome
@@ -38,8 +37,11 @@ def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Calla
     inputs, held_out, data = session.inputs, scorer.held_out, scorer.data
     verdict = session.with_alternatives(verdict).trusting(data.trusted)
     sieved = METHODS[session.plan.method].stages > 0
-    calibration = calibrate(session, verdict) if sieved and verdict.probabilities is not None else None
-    head = _head(session) if sieved and inputs.is_tuned else {}
+    # A fine-tuned model's review echoes it and would flatter it, and its head was chosen for the split.
+    tuned = fine_tuned(session)
+    reference = tuned.split if tuned else verdict
+    calibration = calibrate(session, reference) if sieved and reference.probabilities is not None else None
+    head = _head(session, reference) if sieved and inputs.is_tuned else {}
     examination: Examination | None = session.rule.examine(session) if session.rule.examine else None
     say("Auditing the images.")
     held_features = held_out.features() if held_out else None
@@ -59,7 +61,7 @@ def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Calla
     def finish() -> Outcome:
         if examination:
             save_judge(session.folder.rule, examination.judge)
-        if examination and (tuned := fine_tuned(session)):
+        if examination and tuned:
             save_model(session.folder.frozen_model, tuned.frozen)  # the rule reads its features
         findings = audit(audited)
         marked = np.isin(np.arange(len(data)), [row for finding in findings.values() for row in finding.remarks])
@@ -87,9 +89,8 @@ def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Calla
     return finish
 
 
-def _head(session: Session) -> dict[str, Any]:
-    split = read_split(session.folder.split, session.data)  # it was chosen for this, not for a later review's verdict
-    features, head = load_choice(chosen_features(session.folder.split)), session.head_for(split)
+def _head(session: Session, verdict: Verdict) -> dict[str, Any]:
+    features, head = load_choice(chosen_features(session.folder.split)), session.head_for(verdict)
     return {
         "features": features.pooling,
         "feature_scores": features.scores,
