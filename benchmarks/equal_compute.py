@@ -1,5 +1,6 @@
 """How long a baseline may train, to spend what star's stage two did."""
 
+import math
 from typing import Any
 
 from cores_star.data.dataset import TrainingData
@@ -14,6 +15,9 @@ def baseline_epochs(plan: Plan, data: TrainingData, star: dict[str, Any], share:
     clean = (1 - star["flagged_share"]) * labelled / len(data)
     ratio = corrupted_batch_size(stage_two.batch_size, 1 - clean) / stage_two.batch_size
     if stage_two.targets == "blend":
-        ratio = max(ratio, unlabelled_per_labelled(labelled, len(data) - labelled))
+        unlabelled = unlabelled_per_labelled(labelled, len(data) - labelled)
+        reviews = min(stage_two.reviews, stage_two.epochs)
+        waiting = math.ceil(stage_two.epochs / (reviews + 1)) / stage_two.epochs if reviews else 0
+        ratio = waiting * unlabelled + (1 - waiting) * max(ratio, unlabelled)
     work = clean * (1 + ratio * (1 if stage_two.targets == "verdict" else CONSISTENCY_COST))
     return max(round(work / (share or clean) * stage_two.epochs), 1)

@@ -49,6 +49,16 @@ def test_a_blends_corrupted_batch_grows_with_the_unlabelled_part(unlabelled, siz
         assert step.objective.corrupted_size(10, 0.4) == size
 
 
+@pytest.mark.parametrize(("reviews", "epoch", "waiting"), [([], 0, False), ([2, 4], 2, True), ([2, 4], 3, False)])
+def test_a_blend_learns_no_suggestion_for_a_rejected_label_until_it_is_reviewed(reviews, epoch, waiting):
+    with prepare("consistency", "adaptive", extra={"consistency.targets": "blend"}) as step:
+        objective, corrupted = step.objective, (~step.objective.verdict.clean).nonzero()[0]
+        objective.rescoring_epochs, objective.split.labels[corrupted[:3]] = reviews, UNLABELLED
+        batches = objective.begin_epoch(epoch, torch.Generator()).batches
+    drawn = {int(row) for batch in batches for row in batch[1].index}
+    assert drawn <= set(corrupted) and (drawn == set(corrupted[:3])) == waiting
+
+
 def test_the_average_lags_and_lends_its_weights_without_loss():
     network = torch.nn.BatchNorm1d(1)
     average = WeightAverage(network, 0.4)

@@ -108,6 +108,11 @@ class Blend(WeakView):
         """The mean of the two opinions, squared to sharpen it."""
         return (2 * _log(super().log_targets(known, weak).exp() + weak)).log_softmax(1)
 
+    def corrupted_part(self, epoch: int) -> np.ndarray:
+        """Rejected labels wait for the first review, which would otherwise echo the suggestions learnt for them."""
+        waiting = epoch <= min(self.rescoring_epochs, default=-1)
+        return super().corrupted_part(epoch) & ~(self.split.labelled & waiting)
+
     def corrupted_size(self, clean_batch: int, share: float) -> int:
         """At the paper's size, it would hardly see a large unlabelled part."""
         ratio = unlabelled_per_labelled(int(self.split.labelled.sum()), int((~self.split.labelled).sum()))

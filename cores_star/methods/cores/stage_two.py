@@ -57,7 +57,7 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
         kept = torch.from_numpy(self.verdict.clean)
-        clean, corrupted = kept.nonzero()[:, 0], (~kept).nonzero()[:, 0]
+        clean, corrupted = kept.nonzero()[:, 0], torch.from_numpy(self.corrupted_part(number)).nonzero()[:, 0]
         share, size = len(corrupted) / len(kept), self.plan.consistency.batch_size
         weight = consistency_weight(share) if self.weight is None else self.weight
         parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
@@ -66,6 +66,10 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
             parts.append(cut(cycled(corrupted, size * len(parts[0]), generator), size, generator))
         batches = list(zip(*parts, strict=True))
         return ConsistencyEpoch(number=number, batches=batches, weight=weight)
+
+    def corrupted_part(self, epoch: int) -> np.ndarray:
+        """A mask of the images that consistency trains on."""
+        return ~self.verdict.clean
 
     def corrupted_size(self, clean_batch: int, share: float) -> int:
         return corrupted_batch_size(clean_batch, share)
