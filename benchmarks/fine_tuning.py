@@ -17,7 +17,6 @@ _METHODS: dict[str, Settings] = {
     "star": {},
     "clean-only": {"method": "clean-only"},
     "weak-view": {"consistency.targets": "weak-view"},
-    "no-review": {"consistency.reviews": 0},
 }
 
 
@@ -29,11 +28,12 @@ def main(
     seed: int = 0,
     threads: int = 1,
     out: Path = Path("runs/fine-tuning"),
+    reviews: int | None = None,
 ) -> None:
     """`cases` are named as in benchmarks.pretrained. Cells are the test accuracy in per cent, and the minutes.
 
-    The method weak-view is star with those targets, and no-review is star with the frozen features' verdict throughout.
-    After star, clean-only spends star's compute on more `epochs`.
+    The method weak-view is star with those targets. After star, clean-only spends star's compute on more `epochs`.
+    With 0 `reviews`, fine-tuning keeps the frozen features' verdict.
     """
     tune_process()
     torch.set_num_threads(threads)
@@ -43,6 +43,8 @@ def main(
         shared = {"preset": "pretrained", "model.fine_tune": True, "consistency.epochs": epochs} | backbone
         flags = {method: shared | {"seed": seed, "threads": threads} | _METHODS[method] for method in _METHODS}
         for method in methods:
+            if reviews is not None and method != "frozen":
+                flags[method]["consistency.reviews"] = reviews
             config = resolve_run({"data.name": "arrays"}, flags[method], None, None, False)
             metrics = run(config, out / case / f"{method}-{seed}", resume=True, given=data)[1]
             cells.append(f"{100 * metrics['test_accuracy']:.1f} ({metrics['seconds'] / 60:.0f})")
