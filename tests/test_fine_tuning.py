@@ -50,13 +50,13 @@ def test_a_restart_with_the_other_effort_gets_that_efforts_stage_two(thorough, t
     assert restarted.consistency == configured.consistency == fresh.consistency
 
 
-def test_the_guard_scores_both_models_by_the_given_labels(tiny_vit, photos, monkeypatch):
-    def oracle(work, views, runtime, rows):
-        return 20 * torch.eye(len(load_split("run").class_names))[load_split("run").labels[rows]]
+def given_labels(work, views, runtime, rows):
+    return 20 * torch.eye(len(load_split("run").class_names))[load_split("run").labels[rows]]
 
-    monkeypatch.setattr(fine_tuning, "per_image", oracle)
-    flags = ("--model.fine_tune", True, "--noise.kind", "symmetric", "--noise.rate", 0.3)
-    figures = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *flags))["stages"]["consistency"]
+
+def test_the_guard_scores_both_models_by_the_given_labels(tiny_vit, photos, monkeypatch):
+    monkeypatch.setattr(fine_tuning, "per_image", given_labels)
+    figures = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *THOROUGH, *NOISY))["stages"]["consistency"]
     assert figures["fine_tuned"] and figures["aside_frozen"] < figures["aside_fine_tuned"] == 1
 
 
@@ -98,9 +98,6 @@ def test_the_review_stands_only_if_fine_tuning_does(wins, tiny_vit, photos, monk
 
 
 def test_a_model_is_not_scored_by_its_own_review(tiny_vit, photos, monkeypatch):
-    def given_labels(work, views, runtime, rows):
-        return 20 * torch.eye(3)[load_split("run").labels[rows]]
-
     monkeypatch.setattr(fine_tuning, "per_image", given_labels)
     monkeypatch.setattr(FrozenInputs, "learnt_features", bearing_out_every_label)
     metrics = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *THOROUGH, *NOISY))

@@ -30,6 +30,13 @@ class SoftEpoch(ConsistencyEpoch):
     """Every image's soft label."""
 
 
+def review_epochs(epochs: int, reviews: int, *, thawed: bool) -> list[int]:
+    """After which the labels are re-scored. A `thawed` backbone's pass is dear, so each leaves epochs that profit."""
+    times = min(reviews, epochs)
+    parts = times + 1 if thawed else times
+    return [math.ceil(epochs * number / parts) - 1 for number in range(1, times + 1)]
+
+
 class Reviewed(Consistency):
     """The corrupted part learns soft labels. Its subclasses are the choices of `--consistency.targets`."""
 
@@ -37,10 +44,8 @@ class Reviewed(Consistency):
         super().__init__(session, verdict, weight)
         self.tuning, self.split = tuning, verdict
         # Frozen features would only get stage one's verdict again.
-        times = 0 if session.inputs.is_linear else min(self.plan.consistency.reviews, self.epochs)
-        # A thawed backbone's pass is dear, so each must leave epochs that profit from it.
-        parts = times if session.inputs.in_sample else times + 1
-        self.rescoring_epochs = [math.ceil(self.epochs * number / parts) - 1 for number in range(1, times + 1)]
+        reviews = 0 if session.inputs.is_linear else self.plan.consistency.reviews
+        self.rescoring_epochs = review_epochs(self.epochs, reviews, thawed=not session.inputs.in_sample)
 
     def soft_labels(self) -> SoftLabels:
         return targets(self.verdict)
@@ -59,8 +64,9 @@ class Reviewed(Consistency):
         return empty.scatter_add(1, epoch.classes[index], epoch.probabilities[index])
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
-        figures, is_last = super().end_epoch(network, epoch), [epoch.number] == self.rescoring_epochs[-1:]
+        figures = super().end_epoch(network, epoch)
         if epoch.number in self.rescoring_epochs:
+            is_last = epoch.number == self.rescoring_epochs[-1]
             # The network has improved, and owes less to the rejected labels.
             self.verdict = _no_surer_than(self.split, review(self.session, self.tuning, with_range=is_last))
         return figures
