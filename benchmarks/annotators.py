@@ -77,7 +77,7 @@ def _crowdlab(case: Case, votes: Votes, seed: int) -> Found:
 
 def _ours(case: Case, votes: Votes, seed: int) -> Found:
     data = replace(training_data(case), labels=_majority(case, votes, seed)[0], votes=votes)
-    found = examine(case.features, data, with_range=False)
+    found = examine(case.features, data)
     accuracies = {person.name: person.accuracy for person in found.annotators}
     return found.verdict.suggested, np.array([accuracies[name] for name in votes.names])
 

@@ -17,7 +17,7 @@ from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
 from cores_star.methods.adaptive.fitted_rule import fit_rule
 from cores_star.run.resolve import resolve_run
-from cores_star.settings.thawing import PHOTO_SIDE
+from cores_star.settings.fine_tuning_budget import PHOTO_SIDE
 
 Flags = dict[str, np.ndarray]
 

@@ -23,7 +23,7 @@ class Backbone:
         self.plan = make_plan(config, len(data), data.classes)
         with open_runtime(self.plan) as runtime, contextlib.redirect_stdout(io.StringIO()):
             self.classifier = build_classifier(self.plan, data, "sieve").to(runtime.device)
-            self.cache = FeatureCache(self.classifier, self.plan.augment, runtime)
+            self.cache = FeatureCache(self.classifier, runtime)
 
     def features(self, images: Stack) -> np.ndarray:
         return self.cache.views(images, self.plan.model.embedding).features[:]

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 import tyro
 
-from benchmarks.equal_compute import baseline_epochs
+from benchmarks.equal_compute import clean_only_epochs
 from benchmarks.frozen_cases import Sources, case_images
 from cores_star.cli.process import tune_process
 from cores_star.run.pipeline import run
@@ -16,7 +16,6 @@ _METHODS: dict[str, Settings] = {
     "frozen": {"model.fine_tune": False, "consistency.epochs": None},
     "star": {},
     "clean-only": {"method": "clean-only"},
-    "weak-view": {"consistency.targets": "weak-view"},
 }
 
 
@@ -32,7 +31,7 @@ def main(
 ) -> None:
     """`cases` are named as in benchmarks.pretrained. Cells are the test accuracy in per cent, and the minutes.
 
-    The method weak-view is star with those targets. After star, clean-only spends star's compute on more `epochs`.
+    After star, clean-only spends star's compute on more `epochs`.
     With 0 `reviews`, fine-tuning keeps the frozen features' verdict.
     """
     tune_process()
@@ -49,8 +48,9 @@ def main(
             metrics = run(config, out / case / f"{method}-{seed}", resume=True, given=data)[1]
             cells.append(f"{100 * metrics['test_accuracy']:.1f} ({metrics['seconds'] / 60:.0f})")
             if method == "star":
-                plan = make_plan(config, int(data.labelled.sum()), data.classes, int((~data.labelled).sum()))
-                flags["clean-only"]["consistency.epochs"] = baseline_epochs(plan, data, metrics)
+                labelled, unlabelled = int(data.labelled.sum()), int((~data.labelled).sum())
+                plan, kept = make_plan(config, labelled, data.classes, unlabelled), 1 - metrics["flagged_share"]
+                flags["clean-only"]["consistency.epochs"] = clean_only_epochs(plan, kept, labelled, unlabelled)
         lines.append(f"| {case} | {' | '.join(cells)} |")
     print("\n".join(lines))
 

@@ -1,126 +1,137 @@
-"""A preset from scratch against its baselines at equal compute, on CIFAR. Finished runs are kept, so it resumes."""
+"""A preset from scratch, against its baselines at equal compute and with each addition off in turn.
 
-from collections import defaultdict
+Every run adds a row to the table, and one that is there already is not run again. Runs skip the audit and the report.
+"""
+
+import json
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
-import numpy as np
-import torch
 import tyro
-from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.budget_plot import plot_budgets
-from benchmarks.cases import case_settings
-from benchmarks.equal_compute import baseline_epochs
-from cores_star import load_model
+from benchmarks.cases import case_data
+from benchmarks.equal_compute import clean_only_epochs
+from benchmarks.sessions import silence
+from benchmarks.tables import RESULTS, Row, add_row, hardware, read_rows
 from cores_star.cli.process import tune_process
-from cores_star.common.verdict import UNLABELLED
+from cores_star.commands.compare import mean_and_spread
+from cores_star.common.seeds import derive_seed
 from cores_star.data.dataset import TrainingData
-from cores_star.data.loading import load_data
-from cores_star.methods.base import equal_compute_epochs
-from cores_star.methods.registry import RULES
-from cores_star.models.resnet import resnet34
-from cores_star.run.pipeline import run
+from cores_star.engine.loop import Trainer
+from cores_star.engine.runtime import open_runtime
+from cores_star.methods.base import Session
+from cores_star.methods.registry import METHODS, RULES
+from cores_star.run.model_inputs import ModelInputs
 from cores_star.run.resolve import make_plan, resolve_run
+from cores_star.run.scoring import Scorer, class_accuracies, detection
+from cores_star.settings.additions import ADDITIONS, ALL_OFF
 from cores_star.settings.config import Preset
-from cores_star.settings.flat import Settings
+from cores_star.settings.flat import Settings, settings_of
 from cores_star.settings.plan import Plan
+from cores_star.store.run_folder import RunFolder, stage_one_weights
+from cores_star.store.split import load_split
 
-# By plain cross-entropy, whatever the preset teaches star's clean part.
-_CLEAN_ONLY: Settings = {"method": "clean-only", "consistency.targets": "weak-view"}
-_METHODS: dict[str, Settings] = {
-    "star": {"method": "star"},
-    "clean-only": _CLEAN_ONLY,
-    **{name: {"method": name} for name in ("ce", "ce-adjusted")},
-    "paper": {"sieve.rule": "paper"},
-    "true-labels": _CLEAN_ONLY,
+VARIANTS: dict[str, Settings] = {
+    **{name: {"method": name} for name in ("star", "clean-only", "cores", "ce", "ce-adjusted")},
+    "true-labels": {"method": "ce"},
+    "no-regulariser": {"sieve.beta": 0.0},
+    "no-additions": ALL_OFF,
+    **{f"no-{addition.flag.rpartition('.')[2]}": {addition.flag: addition.off} for addition in ADDITIONS},
 }
+_FIGURES = ("accuracy", "worst_class", "split_f1", "f1", "flagged")
 
 
-def _long_tail(data: TrainingData) -> TrainingData:
-    """Class sizes fall geometrically, by 50 to 1 from the first class to the last."""
-    members = [np.flatnonzero(data.labels == k) for k in range(data.classes)]
-    sizes = min(map(len, members)) * np.geomspace(1, 1 / 50, data.classes)
-    return data.subset(np.sort(np.concatenate([rows[: round(n)] for rows, n in zip(members, sizes, strict=True)])))
+def _plan(data: TrainingData, flags: Settings) -> Plan:
+    config = resolve_run({"data.name": "arrays"}, flags, None, None, False, check_unused=False)
+    return make_plan(config, len(data), data.classes)
 
 
-def _emptied(data: TrainingData, share: float) -> TrainingData:
-    empty = np.random.default_rng(0).permutation(len(data)) < share * len(data)
-    return replace(data, labels=np.where(empty, UNLABELLED, data.labels))
+def _stage_one_folder(plan: Plan, data: TrainingData, out: Path) -> RunFolder:
+    """Runs that differ only in stage two share one."""
+    settings = settings_of(plan)
+    shared = {name: value for name, value in settings.items() if not name.startswith(("consistency.", "method"))}
+    folder = RunFolder(out / f"{derive_seed(data.fingerprint, json.dumps(shared)):x}")
+    folder.path.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
-def _multiply_adds(network: nn.Module) -> int:
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
-        network.eval()(torch.zeros(1, 3, 32, 32))
-    return counter.get_total_flops() // 2
+def _measure(plan: Plan, data: TrainingData, out: Path) -> Row:
+    assert data.held_out is not None
+    folder, known, method = _stage_one_folder(plan, data, out), data.without_answers(), METHODS[plan.method]
+    if method.stages == 2 and stage_one_weights(folder.split).exists():
+        plan = replace(plan, split=str(folder.split))
+    with open_runtime(plan) as runtime, silence():
+        inputs, trainer = ModelInputs(plan, known, None, None, runtime).open(folder), Trainer(plan, runtime)
+        rule = RULES[plan.sieve.rule].load()
+        verdict = method.load()(Session(rule=rule, data=known, inputs=inputs, trainer=trainer, folder=folder))
+        predicted = Scorer(data, inputs.for_scoring(data.held_out.images), trainer).predictions()
+    last_stage = [record for record in trainer.history if record["stage"] == trainer.history[-1]["stage"]]
+    figures = {
+        "accuracy": (predicted == data.held_out.labels).mean(),
+        "worst_class": min(class_accuracies(predicted, data.held_out.labels).values()),
+        "split_f1": detection(data, load_split(folder.split) if method.stages else verdict)["f1"],
+        "f1": detection(data, verdict)["f1"],
+        "flagged": verdict.flagged.mean(),
+        "kept": fmean(record.get("kept_share", 1) for record in last_stage),
+    }
+    return {name: round(100 * float(value), 2) for name, value in figures.items()} | {
+        "last_stage_epochs": len(last_stage),
+        "last_stage_seconds": round(sum(record["seconds"] for record in last_stage)),
+        "hardware": hardware(plan.threads or 0, plan.mixed_precision),
+    }
 
 
-def _compare(
-    methods: tuple[str, ...], recipe: Settings, data: TrainingData, plan: Plan, home: Path, split: Path | None
-) -> dict[str, dict[str, Any]]:
-    """Each method's metrics. With a `split`, star skips stage one."""
-    found: dict[str, dict[str, Any]] = {}
-    for method in methods:
-        flags, given = dict(_METHODS[method]), data
-        if method == "star" and split:
-            flags["split"] = str(split)
-        elif method == "clean-only":
-            flags["split"] = str(home / "star/split.npz")
-            flags["consistency.epochs"] = baseline_epochs(plan, data, found["star"])
-        elif method == "true-labels":
-            assert data.true_labels is not None
-            given = replace(data, labels=data.true_labels)
-            flags["consistency.epochs"] = baseline_epochs(plan, data, found["star"], share=1.0)
-        found[method] = run(resolve_run(recipe, flags, None, None, False), home / method, resume=True, given=given)[1]
-    return found
+def _summary(rows: list[Row], cases: tuple[str, ...], variants: tuple[str, ...]) -> Iterator[str]:
+    yield f"| Case | Variant | {' | '.join(_FIGURES)} |\n" + "|---" * (len(_FIGURES) + 2) + "|"
+    for case, variant in product(cases, variants):
+        runs = [row for row in rows if (row["case"], row["variant"]) == (case, variant)]
+        cells = [mean_and_spread([float(row[name]) for row in runs]) for name in _FIGURES]
+        yield f"| {case} | {variant} | {' | '.join(cells)} |"
 
 
 def main(
     labels: Path,
     root: str | None = None,
     preset: Preset = "fast",
-    cases: tuple[str, ...] = ("cifar10-idn", "cifar100-idn", "cifar10-worst", "cifar100-human"),
-    methods: tuple[str, ...] = tuple(_METHODS),
+    cases: tuple[str, ...] = ("cifar100-human", "cifar100-instance"),
+    variants: tuple[str, ...] = ("star", "clean-only", "ce"),
+    seeds: tuple[int, ...] = (0, 1, 2),
+    settings: tuple[str, ...] = (),
     limit: int | None = None,
-    long_tail: bool = False,
-    unlabelled: float = 0.0,
-    mixed_precision: str | None = None,
-    threads: int | None = None,
+    threads: int = 1,
+    table: Path = RESULTS / "from_scratch.csv",
     out: Path = Path("runs/from-scratch"),
-    stage_two_epochs: tuple[int, ...] = (),
 ) -> None:
-    """`labels` is the folder of the label files, and `unlabelled` the share of labels to leave empty.
+    """`labels` is the folder of the label files, and `settings` are further flags, such as model.width=32.
 
-    The method `paper` is star with the paper's rule. clean-only and true-labels need star before them, and spend its
-    compute on more epochs; clean-only also takes its split. Several `stage_two_epochs` share a split, and are plotted.
+    The variant clean-only spends star's compute on more epochs, and runs star first if need be. Figures are per cent.
     """
     tune_process()
-    lines = ["| Data | Epochs of stage two | Method | Accuracy (%) | F1 | Flagged (%) |", "|---" * 6 + "|"]
+    shared = {name: json.loads(value) for name, value in (setting.split("=") for setting in settings)}
+    experiment = {"preset": preset, "settings": " ".join(settings), "limit": str(limit or "")}
+
+    def row_of(case: str, data: TrainingData, variant: str, seed: int) -> Row:
+        key = experiment | {"case": case, "variant": variant, "seed": str(seed)}
+        if done := [row for row in read_rows(table) if key.items() <= row.items()]:
+            return done[0]
+        flags = shared | {"preset": preset, "seed": seed, "threads": threads} | VARIANTS[variant]
+        if variant == "clean-only":
+            kept = float(row_of(case, data, "star", seed)["kept"]) / 100
+            flags["consistency.epochs"] = clean_only_epochs(_plan(data, flags), kept, len(data))
+        if variant == "true-labels" and data.true_labels is not None:
+            data = replace(data, labels=data.true_labels)
+        row = key | _measure(_plan(data, flags), data, out)
+        add_row(table, row)
+        return row
+
+    rows = []
     for case in cases:
-        recipe = case_settings(case, labels, root, limit)
-        recipe |= {"preset": preset, "threads": threads, "mixed_precision": mixed_precision}
-        folder = out / f"{preset}-{case}-{limit or 'all'}{'-tail' * long_tail}-{unlabelled}"
-        data = load_data(resolve_run(recipe, {}, None, None, False))
-        data = _emptied(_long_tail(data) if long_tail else data, unlabelled)
-        recipe |= {"data.labels": None, "data.limit": None, "noise.kind": "none"}
-        accuracies, split = defaultdict[str, dict[int, float]](dict), None
-        for budget in stage_two_epochs or (None,):
-            home = folder / f"{budget}-epochs" if budget else folder
-            settings = recipe | ({"consistency.epochs": budget} if budget else {})
-            plan = make_plan(resolve_run(settings, {}, None, None, False), int(data.labelled.sum()), data.classes)
-            for method, metrics in _compare(methods, settings, data, plan, home, split).items():
-                accuracies[method][plan.consistency.epochs] = metrics["test_accuracy"]
-                f1 = f"{metrics['detection']['f1']:.2f}" if metrics["noise_rate"] else ""
-                figures = f"{100 * metrics['test_accuracy']:.1f} | {f1} | {100 * metrics['flagged_share']:.1f}"
-                lines.append(f"| {case} | {plan.consistency.epochs} | {method} | {figures} |")
-            split = split or home / "star/split.npz"
-        if len(stage_two_epochs) > 1:
-            plot_budgets(accuracies, f"{case}, {len(data):,} images, {preset}", folder / "budgets.png")
-    epochs = equal_compute_epochs(plan, RULES[plan.sieve.rule].load())
-    size = _multiply_adds(load_model(home / method).network) / _multiply_adds(resnet34(3, 32, 10, 64))
-    print("\n".join(lines), f"\n{epochs} epochs, with the multiply-adds of {epochs * size:.2f} epochs of ResNet-34.")
+        data = case_data(case, labels, root, limit)
+        rows += [row_of(case, data, variant, seed) for seed, variant in product(seeds, variants)]
+    print("\n".join(_summary(rows, cases, variants)))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def accuracy(case: Case, predicted: np.ndarray) -> Figures:
 
 def _plan(case: Case, flags: Settings) -> Plan:
     chosen = {"preset": "pretrained", "model.fine_tune": False, "threads": torch.get_num_threads()} | flags
-    config = resolve_run({"data.name": "arrays"}, chosen, None, None, False, unused="allow")
+    config = resolve_run({"data.name": "arrays"}, chosen, None, None, False, check_unused=False)
     return make_plan(config, int((case.labels != UNLABELLED).sum()), case.classes)
 
 
@@ -77,7 +77,7 @@ def frozen_session(case: Case, flags: Settings, data: TrainingData | None = None
             plan=plan,
             runtime=runtime,
             fresh_weights=lambda: untrained,
-            embed=lambda images, precision: FeatureViews(case.pooled, runtime.device, None),
+            embed=lambda images, precision: FeatureViews(case.pooled, runtime.device),
             precision=plan.model.embedding,
         )
         with bare_session(data, inputs) as session:
@@ -92,7 +92,7 @@ def test_logits(case: Case, session: Session) -> torch.Tensor:
 
 def ours(case: Case, flags: Settings) -> Figures:
     with frozen_session(case, flags) as session:
-        verdict = METHODS[session.plan.method].load()(session)
+        verdict = METHODS[session.plan.method].load()(session).verdict
         predicted, pooling = test_logits(case, session).argmax(1).numpy(), session.inputs.classifier.spec.pooling
     return accuracy(case, predicted) | detection(case, verdict) | {"pooled": float(pooling != "output")}
 

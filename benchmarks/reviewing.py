@@ -22,7 +22,7 @@ from cores_star.common.spot_check import draw, recalibrate
 from cores_star.common.verdict import UNLABELLED
 from cores_star.data.dataset import Decision
 from cores_star.methods.adaptive.fitted_rule import fit_rule
-from cores_star.methods.two_stages import star
+from cores_star.methods.on_backbone import stage_one
 from cores_star.report.decision_rates import decision_rates
 from cores_star.run.calibration import calibrate
 from cores_star.run.label_next import label_next
@@ -64,7 +64,7 @@ def _held_out(case: Case, seed: int) -> Figures:
         return rule.judge.refitted(case.features[held], labels[held]).verdict(case.features[held], labels[held]).flagged
 
     return {
-        "Training F1": f1_score(wrong[~held], rule.verdict_without_range.flagged),
+        "Training F1": f1_score(wrong[~held], rule.verdict.flagged),
         "Held-out F1": f1_score(wrong[held], flagged(case.labels)),
         "Flagged if all are right": flagged(case.true).mean(),
     }
@@ -88,7 +88,9 @@ def _budget(case: Case, seed: int) -> Figures:
         decisions = {str(row): Decision("changed", names[case.true[row]], names[labels[row]]) for row in answered}
         labels[answered] = case.true[answered]
         with frozen_session(case, {"seed": seed}, replace(data, labels=labels, decisions=decisions)) as session:
-            listed = label_next(star(session), session.inputs.head_features(), session.data.trusted, budget)
+            listed = label_next(
+                stage_one(session).verdict, session.inputs.head_features(), session.data.trusted, budget
+            )
             return accuracy(case, test_logits(case, session).argmax(1).numpy())["accuracy"], listed
 
     shuffled = np.random.default_rng(seed + 1).permutation(len(data))
@@ -112,7 +114,7 @@ def _required(case: Case, seed: int) -> Figures:
     figures = {}
     for title, (flags, measured) in asked.items():
         with frozen_session(case, {"seed": seed, **flags}) as session:
-            calibrate(session, star(session))
+            calibrate(session, stage_one(session))
             point, names = session.inputs.classifier.spec.operating_point, session.data.class_names
             assert point is not None
             decided = point.decide(test_logits(case, session).softmax(1)).numpy()

@@ -115,7 +115,7 @@ def _run_on_features(scratch: Path, count: int, classes: int, model: str) -> dic
         None,
         False,
     )
-    with patch.object(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None)):
+    with patch.object(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"))):
         metrics = pipeline.run(config, scratch / "run", given=data)[1]
     return metrics | {"report": (scratch / "run/report.html").stat().st_size}
 

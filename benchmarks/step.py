@@ -23,7 +23,9 @@ from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.step import STEPS_AHEAD, look_ahead, train_step
-from cores_star.methods.adaptive.stage_two import WeakView
+from cores_star.methods.additions.rescoring import Rescored
+from cores_star.methods.cores.stage_two import Consistency
+from cores_star.methods.from_scratch import sieve_of
 from cores_star.models.building import build_classifier
 from cores_star.models.toom_cook import SmallMapConvolution
 from cores_star.run.resolve import make_plan, resolve_run
@@ -68,7 +70,7 @@ def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int)
     batches = epoch.batches[:-1]
     ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
     body = copy.deepcopy(network.body)
-    weak = ready[1] if isinstance(objective, WeakView) else None
+    weak = ready[1] if isinstance(objective, Consistency) else None
     bare = bare_step(body, _optimiser(body), torch.cat(ready), weak)
     wrapped, optimiser = runtime.accelerator.prepare(network, _optimiser(network))
     upcoming = itertools.cycle(batches)
@@ -141,11 +143,8 @@ def main(
     repeats: int = 7,
     with_compile: bool = False,
     images: int = 50_000,
-    targets: str | None = None,
 ) -> None:
-    """`targets` are those of stage two, in place of the preset's."""
-    runtime = start_runtime()
-    flags = {"preset": preset} | ({"consistency.targets": targets} if targets else {})
+    runtime, flags = start_runtime(), {"preset": preset, "mixed_precision": "no"}
     plan = make_plan(resolve_run({"data.name": "arrays"}, flags, None, None, False), images, 10)
     random = np.random.default_rng(0)
     data = from_memory(random.integers(0, 256, (images, 3, 32, 32), np.uint8), np.arange(images) % 10, None, None)
@@ -155,7 +154,7 @@ def main(
     verdict = Verdict.from_scores(data.labels, scores, 0.6, **others)
     inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=runtime, fresh_weights=dict)
     with bare_session(data, inputs) as session:
-        for objective in (session.rule.stage_one(session), session.rule.stage_two(session, verdict, None)):
+        for objective in (sieve_of(session), Consistency(session, Rescored(session, verdict), None)):
             _compare(copy.deepcopy(session.network), objective, runtime, repeats)
     _options(classifier.network, runtime, repeats, with_compile)
 

@@ -14,19 +14,26 @@ from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import open_runtime
 from cores_star.engine.step import look_ahead, train_step
+from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
+from cores_star.methods.cores.stage_two import Consistency
+from cores_star.methods.from_scratch import sieve_of
 from cores_star.methods.registry import RULES
 from cores_star.models.building import build_classifier
 from cores_star.run.resolve import make_plan, resolve_run
+from cores_star.settings.additions import ALL_OFF
 from cores_star.store.run_folder import RunFolder
+
+METHODS = {"paper": ALL_OFF, "ours": {}}
 
 
 @contextmanager
-def prepare(stage, rule, device="cpu", extra=None, classes=4):
+def prepare(stage, method, device="cpu", extra=None, classes=4):
     size = 201 if device == "meta" else 33  # large enough to draw every operation
-    settings = {"sieve.rule": rule, "model.width": 4, "sieve.batch_size": size, "consistency.batch_size": size}
-    plan = make_plan(resolve_run({"data.name": "arrays"}, settings | (extra or {}), None, None, False), 100, classes)
+    settings = {"model.width": 4, "sieve.batch_size": size, "consistency.batch_size": size, "mixed_precision": "no"}
+    settings |= METHODS[method] | (extra or {})
+    plan = make_plan(resolve_run({"data.name": "arrays"}, settings, None, None, False), 100, classes)
     count = 400 if device == "meta" else 100
     images = np.random.default_rng(0).integers(0, 256, (count, 3, 12, 12), dtype=np.uint8)
     data = from_memory(images, np.arange(count) % classes, None, None)
@@ -36,15 +43,19 @@ def prepare(stage, rule, device="cpu", extra=None, classes=4):
         inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=placed, fresh_weights=dict)
         network = classifier.network
         session = Session(
-            rule=RULES[rule].load(), data=data, inputs=inputs, trainer=Trainer(plan, runtime), folder=RunFolder(Path())
+            rule=RULES[plan.sieve.rule].load(),
+            data=data,
+            inputs=inputs,
+            trainer=Trainer(plan, runtime),
+            folder=RunFolder(Path()),
         )
         if stage == "consistency":
             scores = np.where(np.arange(count) % 5 > 1, 0, np.linspace(0.6, 1, count)).astype(np.float32)
             others = {"alternatives": (data.labels[:, None] + 1) % classes, "probabilities": 0.9 * scores[:, None]}
             split = Verdict.from_scores(data.labels, scores, 0.5, **others)
-            objective = session.rule.stage_two(session, split, None)
+            objective = Consistency(session, Rescored(session, split), None)
         else:
-            objective = (Supervised if stage == "supervised" else session.rule.stage_one)(session)
+            objective = (Supervised if stage == "supervised" else sieve_of)(session)
         epoch = objective.begin_epoch(objective.epochs - 1, torch.Generator().manual_seed(0))
         loss = partial(objective.loss, epoch=epoch)
         yield SimpleNamespace(
@@ -58,18 +69,12 @@ def prepare(stage, rule, device="cpu", extra=None, classes=4):
         )
 
 
-# A stage, a rule and stage two's targets.
-OBJECTIVES = [
-    ("sieve", "paper", None),
-    ("sieve", "adaptive", None),
-    ("consistency", "paper", None),
-    *(("consistency", "adaptive", targets) for targets in ("weak-view", "verdict")),
-]
+OBJECTIVES = [(stage, method) for stage in ("sieve", "consistency") for method in METHODS]
 
 
-def gradient(stage, rule, targets, accumulation=1):
+def gradient(stage, method, accumulation=1):
     """With BatchNorm frozen."""
-    with prepare(stage, rule, extra=targets and {"consistency.targets": targets}) as step:
+    with prepare(stage, method) as step:
         look_ahead(step.objective, step.epoch.batches, step.runtime, accumulation)
         parameters = list(step.network.parameters())
         wrapped, optimiser = step.runtime.accelerator.prepare(step.network.eval(), torch.optim.SGD(parameters, 0.0))

@@ -28,12 +28,13 @@ def test_every_container_gives_the_same_model():
         assert same_weights(train(dataset, settings=QUICK).folder, reference)
 
 
-def test_an_own_network_needs_an_instance_to_load(capsys):
+def test_an_own_network_needs_an_instance_to_load():
     def network():
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(0.1), torch.nn.Linear(432, 2))
 
-    run = train(IMAGES, LABELS, network=network(), settings=QUICK | {"consistency.warm_start": False})
-    assert "--model.width has no effect" in capsys.readouterr().err
+    with pytest.raises(CoresStarError, match="--model.width can have no effect"):
+        train(IMAGES, LABELS, network=network(), settings=QUICK)
+    run = train(IMAGES, LABELS, network=network(), settings={"sieve.epochs": 2, "consistency.warm_start": False})
     with pytest.raises(CoresStarError, match="network=YourNetwork"):
         load_model(run.folder)
     batch = torch.rand(3, 3, 12, 12)

@@ -71,7 +71,7 @@ def test_a_split_from_other_data_is_refused(digits_run, capsys):
 
 def test_a_sieve_that_keeps_nothing_stops_with_the_split_saved(capsys, monkeypatch):
     monkeypatch.setattr(stage_one, "sieve_scores", lambda logits, labels: logits.new_ones(len(labels)))
-    assert "--sieve.beta" in refusal(capsys, "digits", *TINY, "--sieve.rule", "paper")
+    assert "--sieve.beta" in refusal(capsys, "digits", *TINY, "--sieve.rule", "paper", "--sieve.no_class_thresholds")
     assert not load_split("run").clean.any() and not Path("run/model.safetensors").exists()
     assert "kept nothing" in refusal(capsys, "digits", "--split", "run/split.npz", "--out", "second")
 

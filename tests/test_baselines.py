@@ -5,11 +5,14 @@ import math
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe
+from stepping import prepare
 
+from cores_star.engine.batching import cut
 from cores_star.methods.co_teaching import exchanged_loss, kept_share
 from cores_star.methods.dividemix import clean_probability, mixmatch_loss, sharpened
 from cores_star.methods.elr import elr_losses
 from cores_star.methods.gce import gce_losses
+from cores_star.methods.mixup import Mixup
 from cores_star.models.classifier import linear_head
 from cores_star.models.pair import Pair
 
@@ -59,3 +62,20 @@ def test_peers_that_would_start_equal_are_made_to_differ():
     head = torch.nn.Sequential(linear_head(4, 3))
     first, second = Pair(head, head.state_dict())((torch.eye(4),) * 2)
     assert not first.any() and second.any()
+
+
+def test_mixup_pairs_inputs_and_targets_alike():
+    rows = cut(torch.arange(8), 8, torch.Generator().manual_seed(0))[0]
+    shares = Mixup(8, 1.0, rows)(torch.eye(8))
+    images = torch.rand(8, 3, 4, 4)
+    assert shares.diag().min() >= 0.5 and shares.diag().min() < 1
+    torch.testing.assert_close(Mixup(8, 1.0, rows)(images), torch.einsum("ij,jchw->ichw", shares, images))
+
+
+@pytest.mark.parametrize(("preset", "kind"), [("fast", "weak"), ("standard", "strong")])
+def test_cross_entropy_trains_on_the_views_that_stars_clean_part_gets(preset, kind):
+    seen = []
+    with prepare("supervised", "ours", extra={"preset": preset}) as step:
+        step.loss(lambda images: seen.append(images) or step.network(images), step.batch)
+        assert torch.equal(*seen, getattr(step.objective.views, kind)(*step.batch))
+        assert step.objective.plan.consistency.strong_clean == (kind == "strong")

@@ -59,9 +59,9 @@ TINY = {
         "| cifar10@32/worst/40 | ",
     ),
     "from_scratch": (
-        "--labels {data} --root {data} --cases cifar10-worst --methods star clean-only true-labels "
-        "--stage-two-epochs 2 1",
-        "| cifar10-worst | 1 | true-labels | ",
+        "--labels {data} --root {data} --cases cifar10-worst --seeds 0 --table table.csv "
+        "--variants clean-only true-labels no-aligned --settings model.width=8 sieve.epochs=2 consistency.epochs=2",
+        "| cifar10-worst | no-aligned | ",
     ),
     "poster_figures": (f"{HUMAN} --limit 40 --epochs 3 --out poster.png", "CE sieve: F-score"),
     "step": ("--preset fast --repeats 1 --images 300", "GFLOPS"),

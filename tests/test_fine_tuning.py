@@ -1,4 +1,4 @@
-"""The thorough effort: thawed blocks, their guard, and the review of the labels half way."""
+"""The thorough effort: unfrozen blocks, their guard, and the re-scoring of the labels half way."""
 
 import shutil
 import signal
@@ -8,13 +8,15 @@ import pytest
 import torch
 from helpers import frozen, metrics_of, refusal, run_recipe, same_weights
 from safetensors.torch import load_file
+from stepping import prepare
 
-from cores_star import load_model, load_split
+from cores_star import load_split
 from cores_star.cli.main import main
 from cores_star.common.stopping import request_stop
+from cores_star.common.verdict import UNLABELLED
 from cores_star.engine import loop
 from cores_star.engine.inputs import FrozenInputs
-from cores_star.methods import base, fine_tuning
+from cores_star.methods import fine_tuning, on_backbone
 from cores_star.run.resolve import resolve_run
 
 THOROUGH = ("--model.fine_tune", True)
@@ -44,7 +46,9 @@ def test_fine_tuning_is_kept_only_if_it_wins_and_resumes(wins, tiny_vit, photos,
 def test_a_restart_with_the_other_effort_gets_that_efforts_stage_two(thorough, tiny_vit, photos):
     first = run_recipe("images", *frozen(tiny_vit, photos), "--model.fine_tune", not thorough)
     flags = {"model.fine_tune": thorough}
-    fresh = resolve_run({"data.name": "arrays"}, flags | {"preset": "pretrained"}, None, None, False)
+    fresh = resolve_run(
+        {"data.name": "arrays"}, flags | {"preset": "pretrained", "consistency.epochs": 3}, None, None, False
+    )
     restarted = resolve_run({"data.name": "images"}, flags | {"split": str(first / "split.npz")}, None, None, False)
     configured = resolve_run({"data.name": "images"}, flags, first / "config.json", None, False)
     assert restarted.consistency == configured.consistency == fresh.consistency
@@ -65,8 +69,8 @@ def test_fine_tuning_that_spoils_the_features_loses(tiny_vit, photos, average):
     flags = ("--model.fine_tune", True, "--consistency.optimiser.learning_rate", 3)
     run = run_recipe("images", *frozen(tiny_vit, photos), *flags, "--consistency.optimiser.average", average)
     assert not metrics_of(run)["head"]["fine_tuned"] and metrics_of(run)["estimated_accuracy"] > 0.9
-    exported, before = load_model(run).network.state_dict(), load_file(run / "stage_one.safetensors")
-    torch.testing.assert_close(dict(exported), before)
+    quick = run_recipe("images", *frozen(tiny_vit, photos), "--out", "quick")
+    assert same_weights(run, quick)
 
 
 def bearing_out_every_label(inputs):
@@ -76,20 +80,20 @@ def bearing_out_every_label(inputs):
 @pytest.fixture
 def learnt(monkeypatch):
     """The frozen output and the features that each review judges by."""
-    seen, learnt_features = [], FrozenInputs.learnt_features
+    seen, fine_tuned_features = [], FrozenInputs.fine_tuned_features
 
     def noted(inputs):
-        seen.append((np.asarray(inputs.output_features()[:]), learnt_features(inputs)))
+        seen.append((np.asarray(inputs.output_features()[:]), fine_tuned_features(inputs)))
         return seen[-1][1]
 
-    monkeypatch.setattr(FrozenInputs, "learnt_features", noted)
+    monkeypatch.setattr(FrozenInputs, "fine_tuned_features", noted)
     return seen
 
 
 @pytest.mark.parametrize("wins", [True, False])
 def test_the_review_stands_only_if_fine_tuning_does(wins, tiny_vit, photos, monkeypatch):
     monkeypatch.setattr(fine_tuning._Guarded, "wins", wins)
-    monkeypatch.setattr(FrozenInputs, "learnt_features", bearing_out_every_label)
+    monkeypatch.setattr(FrozenInputs, "fine_tuned_features", bearing_out_every_label)
     run = run_recipe("images", *frozen(tiny_vit, photos), *THOROUGH, *NOISY)
     split = load_split(run)
     assert split.flagged.any()
@@ -99,7 +103,7 @@ def test_the_review_stands_only_if_fine_tuning_does(wins, tiny_vit, photos, monk
 
 def test_a_model_is_not_scored_by_its_own_review(tiny_vit, photos, monkeypatch):
     monkeypatch.setattr(fine_tuning, "per_image", given_labels)
-    monkeypatch.setattr(FrozenInputs, "learnt_features", bearing_out_every_label)
+    monkeypatch.setattr(FrozenInputs, "fine_tuned_features", bearing_out_every_label)
     metrics = metrics_of(run_recipe("images", *frozen(tiny_vit, photos), *THOROUGH, *NOISY))
     assert metrics["flagged_share"] == 0 and metrics["estimated_accuracy"] < 0.9
 
@@ -123,15 +127,25 @@ def test_a_review_reads_the_output_as_it_has_been_trained(embedding, features, t
     assert "cannot run in" not in "".join(capsys.readouterr())
 
 
-def test_a_frozen_backbone_refuses_reviews(tiny_vit, photos, capsys):
-    said = refusal(capsys, "images", *frozen(tiny_vit, photos), "--consistency.reviews", 2)
-    assert "--consistency.reviews can have no effect" in said
+def test_rejected_labels_wait_for_the_first_rescoring_and_unlabelled_images_do_not():
+    with prepare("consistency", "ours", extra={"consistency.epochs": 6, "consistency.reviews": 1}) as step:
+        split = step.objective.partition.verdict
+        corrupted = np.flatnonzero(~split.clean)
+        split.labels[corrupted[:3]] = UNLABELLED
+        partition = fine_tuning._RescoredByFeatures(step.objective.session, split, None, None)
+    assert np.flatnonzero(partition.corrupted(2)).tolist() == corrupted[:3].tolist()
+    assert np.flatnonzero(partition.corrupted(3)).tolist() == corrupted.tolist()
+
+
+@pytest.mark.parametrize("flags", [("--consistency.reviews", 2), ("--sieve.optimiser.learning_rate", 0.5)])
+def test_a_solved_head_refuses_the_flags_of_training(flags, tiny_vit, photos, capsys):
+    assert f"{flags[0]} can have no effect" in refusal(capsys, "images", *frozen(tiny_vit, photos), *flags)
 
 
 @pytest.mark.parametrize("thorough", [True, False])
 def test_the_head_is_chosen_once_and_reported(thorough, tiny_vit, photos, monkeypatch):
-    chosen, choose_head = [], base.choose_head
+    chosen, choose_head = [], on_backbone.choose_head
     monkeypatch.setattr(fine_tuning._Guarded, "wins", True)
-    monkeypatch.setattr(base, "choose_head", lambda *a, **k: chosen.append(choose_head(*a, **k)) or chosen[-1])
+    monkeypatch.setattr(on_backbone, "choose_head", lambda *a, **k: chosen.append(choose_head(*a, **k)) or chosen[-1])
     run = run_recipe("images", *frozen(tiny_vit, photos), *NOISY, "--model.fine_tune", thorough)
     assert [choice.penalty for choice in chosen] == [metrics_of(run)["head"]["penalty"]]

@@ -13,7 +13,7 @@ from cores_star import load_model
 from cores_star.cli.main import main
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
-from cores_star.methods.head_search import choose_head
+from cores_star.methods.head_search import choose_head, solve_head
 from cores_star.models.building import build_classifier
 from cores_star.models.pooling import pooled_widths
 from cores_star.run.feature_choice import choose_features
@@ -48,6 +48,20 @@ def test_a_folds_head_is_the_logistic_regression_of_the_other_folds():
     theirs = LogisticRegression(C=1 / choice.penalty / (~held).sum()).fit(inputs[~held], labels[~held])
     ours = choice.logits(0, features, torch.from_numpy(held.nonzero()[0])).softmax(1)
     assert np.abs(ours.numpy() - theirs.predict_proba(inputs[held])).max() < 0.03
+
+
+@pytest.mark.parametrize("most", [100_000, 100], ids=["in memory", "in parts"])
+def test_the_solved_head_is_the_logistic_regression_of_all_images(most, monkeypatch):
+    monkeypatch.setattr("cores_star.methods.head_search.MOST_CROSS_VALIDATED", most)
+    features, labels, _ = clusters([80] * 4, 0.1, apart=2)
+    verdict, inputs = (
+        Verdict.from_scores(labels, np.zeros(320), 0.0),
+        torch.layer_norm(torch.from_numpy(features), [16]),
+    )
+    choice = choose_head(features, verdict, 4)
+    ours = torch.nn.functional.linear(inputs, **solve_head(features, verdict, choice)[0]).softmax(1)
+    theirs = LogisticRegression(C=1 / choice.penalty / 320).fit(inputs, labels)
+    assert np.abs(ours.numpy() - theirs.predict_proba(inputs)).max() < 0.01
 
 
 def test_a_rare_class_is_lifted_only_where_that_costs_no_accuracy():

@@ -10,6 +10,7 @@ from stepping import prepare
 
 from augment import DRAWS_PER_IMAGE
 from cores_star import consistency_loss, cores_loss, label_prior, sieve_keep, sieve_scores
+from cores_star.engine.batching import cut
 from cores_star.engine.objective import Rows
 from cores_star.engine.schedules import learning_rate_at, milestone
 from cores_star.engine.step import train_step
@@ -42,15 +43,35 @@ def test_the_step_that_trains_has_the_authors_loss_and_gradient(case):
     logits = torch.nn.Parameter(torch.tensor(case["logits"]))
     network = torch.nn.Module()
     network.logits, network.forward = logits, lambda images: logits
-    count = len(logits)
+    count, classes = logits.shape
     rows = Rows(torch.arange(count), torch.zeros(count, DRAWS_PER_IMAGE), torch.ones(count), count)
-    with prepare("sieve", "paper", extra={"preset": "paper", "model.name": "fastnet"}) as step:
+    with prepare("sieve", "paper", extra={"preset": "paper", "model.name": "fastnet"}, classes=classes) as step:
         step.objective.labels = torch.tensor(case["labels"])
         epoch = replace(step.objective.begin_epoch(case["epoch"], torch.Generator()), prior=torch.tensor(case["prior"]))
         loss = partial(step.objective.loss, epoch=epoch)
         terms = train_step(network, torch.optim.SGD([logits], 0.0), loss, (rows,), step.runtime)
     assert terms["loss"].item() == pytest.approx(case["loss"], abs=1e-5)
     torch.testing.assert_close(logits.grad, torch.tensor(case["gradient"]), atol=2e-6, rtol=0)
+
+
+def test_the_step_that_trains_has_the_papers_stage_two_loss_and_gradient():
+    """One pass gives the logits of two clean images, and of two corrupted images' strong and weak views."""
+    clean, strong, weak = [[0.5, 0.5], [0.2, 0.8]], [[0.5, 0.5], [0.4, 0.6]], [[0.8, 0.2], [0.1, 0.9]]
+    logits, seen = torch.nn.Parameter(torch.tensor(clean + strong + weak).log()), []
+    network = torch.nn.Module()
+    network.logits, network.forward = logits, lambda images: seen.append(images) or logits
+    with prepare("consistency", "paper", extra={"preset": "paper", "model.name": "fastnet"}, classes=2) as step:
+        first, second = cut(torch.arange(4), 2, torch.Generator().manual_seed(0))
+        terms = train_step(network, torch.optim.SGD([logits], 0.0), step.loss, (first, second), step.runtime)
+        views = step.objective.views
+        assert torch.equal(*seen, torch.cat([views.strong(first), views.strong(second), views.weak(second)]))
+    # 40% of the images are corrupted, for which the authors' weight is 0.4.
+    fit, divergence = (0.693147 + 0.223144) / 2, (0.192745 + 0.226289) / 2
+    assert {name: value.item() for name, value in terms.items()} == pytest.approx(
+        {"loss_cross_entropy": fit, "loss_consistency": divergence, "loss": fit + 0.4 * divergence}, abs=1e-5
+    )
+    expected = [[-0.25, 0.25], [0.1, -0.1], [-0.06, 0.06], [0.06, -0.06], [0, 0], [0, 0]]
+    torch.testing.assert_close(logits.grad, torch.tensor(expected))
 
 
 @given(st.integers(2, 200), st.floats(0.01, 1e4), st.integers(0, 2**31))

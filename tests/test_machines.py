@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from augment import DRAWS_PER_IMAGE
 from augment.spatial import crop_and_flip, gathered_crops
-from cores_star import train
+from cores_star import load_split, train
 from cores_star.cli import recipe
 from cores_star.cli.main import main
 from cores_star.commands import selftest
@@ -167,7 +167,7 @@ def test_a_read_only_folder_is_named(photos, monkeypatch, capsys, place, remedy)
         ("--assumed_noise", 0.2),
         ("--model.name", "resnet18", "--model.width", 8),
         ("--data.image_size", 64),
-        ("--sieve.rule", "paper", "--consistency.reviews", 1),
+        ("--method", "clean-only", "--consistency.temperature", 1),
     ],
 )
 def test_a_flag_without_effect_is_an_error(capsys, flags):
@@ -175,11 +175,13 @@ def test_a_flag_without_effect_is_an_error(capsys, flags):
 
 
 def test_a_split_keeps_the_record_of_its_stage_one(digits_run, capsys):
-    for flags in (("--sieve.beta", 2), ("--sieve.epochs", 9)):
+    for flags in (("--sieve.beta", 5), ("--sieve.epochs", 9)):
         assert "--split skips stage one" in refusal(capsys, "digits", "--split", digits_run, *flags)
-    Path("other.json").write_text('{"sieve": {"beta": 2}}')
+    Path("other.json").write_text('{"sieve": {"beta": 5}}')
     run = run_recipe("digits", *TINY, "--split", digits_run, "--config", "other.json")
-    assert json.loads((run / "config.json").read_text())["sieve"]["beta"] == 0
+    assert (
+        json.loads((run / "config.json").read_text())["sieve"]["beta"] == load_split(digits_run).settings["sieve.beta"]
+    )
 
 
 @pytest.mark.parametrize("tested", [True, False])

@@ -120,7 +120,7 @@ def test_bad_images_are_listed_together_or_skipped(photos, capsys):
     assert all(part in message for part in ("text.jpg", "cut.png", "gone.jpg: missing", "--data.skip_unreadable"))
     assert not Path("run").exists()
 
-    run = run_recipe("images", *SHORT, "--data.root", table, "--data.skip_unreadable", "--data.validation", 0.25)
+    run = run_recipe("images", *SHORT, "--data.root", table, "--data.skip_unreadable", "--data.holdout", 0.25)
     issues = {row["id"]: row for row in read_csv(run / "label_issues.csv")}
     assert 26 <= len(issues) <= 30 and "noisy too" in capsys.readouterr().out
     assert [issues["new.png"][name] for name in ("given_label", "suggested_label", "flagged")] == ["", "red", "false"]

@@ -16,9 +16,6 @@ from cores_star.models.backbones import load_backbone, rebuild_backbone
 from cores_star.run.resolve import resolve_run
 from cores_star.store import row_cache
 
-# No label is wrong here, so only the clean batch can call for strong views.
-STRONG = ("--augment.cached_views", 1, "--augment.cached_images", 5, "--consistency.strong_clean")
-
 
 @pytest.fixture
 def embedded(monkeypatch, tmp_path):
@@ -53,15 +50,6 @@ def test_features_are_cached_by_content(tiny_vit, photos, embedded):
     (moved / "red/000.png").rename(moved / "blue/relabelled.png")
     run_recipe("images", *frozen(tiny_vit, moved), "--seed", 1, "--out", "third")
     assert sum(embedded) == 37
-
-
-def test_few_strong_views_serve_a_larger_set_in_any_order(tiny_vit, photos, embedded):
-    run = run_recipe("images", *frozen(tiny_vit, photos), *STRONG)
-    assert sum(embedded) == 37 + 5 and metrics_of(run)["stages"]["consistency"]["epochs"] == 3
-    moved = Path(shutil.copytree(photos, "moved"))
-    (moved / "blue").rename(moved / "violet")
-    run_recipe("images", *frozen(tiny_vit, moved), *STRONG, "--out", "second")
-    assert sum(embedded) == 37 + 5
 
 
 def test_embedding_resumes_after_an_interruption(tiny_vit, photos, embedded, monkeypatch, capsys):

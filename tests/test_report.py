@@ -22,7 +22,7 @@ def test_review_download_and_retrain(open_report):
     photos = write_photos(Path("photos"), {"=1+1": 30, MARKUP: 30, "café; crème": 30})
     for number in range(4):
         (photos / f"=1+1/{number:03}.png").rename(photos / f"café; crème/wrong{number}.png")
-    run = run_recipe("images", *SHORT, "--sieve.epochs", 6, "--data.root", photos, "--data.validation", 0.05)
+    run = run_recipe("images", *SHORT, "--sieve.epochs", 6, "--data.root", photos, "--data.holdout", 0.05)
     issues = read_csv(run / "label_issues.csv")
     assert (run / "label_issues.csv").read_bytes().startswith(b"\xef\xbb\xbf")
     assert not any(cell.startswith("=") for row in issues for cell in row.values())

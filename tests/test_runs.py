@@ -10,7 +10,6 @@ from helpers import (
     assert_same_result,
     contents,
     events_of,
-    frozen,
     metrics_of,
     read_csv,
     refusal,
@@ -22,7 +21,6 @@ from cores_star import load_model, load_split
 from cores_star.cli.main import main
 from cores_star.data import loading
 from cores_star.data.sources.digits import load_digits
-from cores_star.methods.adaptive.stage_one import unsieved_epochs
 from cores_star.run.resolve import make_plan, resolve_run
 
 
@@ -87,24 +85,6 @@ def test_the_split_alone_gives_the_whole_runs_weights(flags):
 
 
 @pytest.mark.parametrize(
-    ("images", "flags", "expected"),
-    [
-        (1400, {}, 0),
-        (1400, {"preset": "standard"}, 0),
-        (50_000, {}, 4),
-        (50_000, {"sieve.epochs": 13}, 4),
-        (50_000, {"preset": "standard"}, 10),
-        (50_000, {"preset": "full"}, 20),
-        (5_000, {"preset": "full"}, 2),
-        (50_000, {"preset": "full", "model.name": "timm/resnet18.a1_in1k"}, 0),
-    ],
-)
-def test_a_network_from_scratch_is_judged_later_the_larger_the_set(images, flags, expected):
-    config = resolve_run({"data.name": "arrays", "preset": "fast"}, flags, None, None, False)
-    assert unsieved_epochs(make_plan(config, images, 10)) == expected
-
-
-@pytest.mark.parametrize(
     ("method", "labelled", "unlabelled", "epochs", "batch"),
     [
         ("star", 2000, 0, 8, 32),
@@ -118,12 +98,7 @@ def test_fine_tuning_keeps_to_its_hour_beside_unlabelled_images(method, labelled
     flags = {"preset": "pretrained", "model.fine_tune": True, "model.input_size": 224, "method": method}
     config = resolve_run({"data.name": "arrays"}, flags, None, None, False)
     stage_two = make_plan(config, labelled, 10, unlabelled).consistency
-    assert (stage_two.epochs, stage_two.batch_size, stage_two.targets) == (epochs, batch, "blend")
-
-
-def test_a_stage_without_sieving_still_ends_in_a_split():
-    run = run_recipe("digits", *TINY, "--method", "cores", "--sieve.start", 1, "--noise.kind", "symmetric")
-    assert metrics_of(run)["stages"]["sieve"]["kept_share"] == 1 and load_split(run).scores.std() > 0
+    assert (stage_two.epochs, stage_two.batch_size) == (epochs, batch)
 
 
 def test_training_on_the_split_does_not_narrow_its_range(digits_run):
@@ -210,8 +185,9 @@ def test_compare_tabulates_resumes_and_equalises_compute():
     assert f"| `ce` | {mean:.1f} ± " in Path("all/comparison.md").read_text()
 
 
-def test_tensorboard_shows_only_curves_that_move_and_leads_with_those_that_matter(tiny_vit, photos):
-    events = events_of(run_recipe("images", *frozen(tiny_vit, photos)))
+def test_tensorboard_shows_only_curves_that_move_and_leads_with_those_that_matter(digits_run):
+    events = events_of(digits_run)
     curves = {tag: [point.value for point in events.Scalars(tag)] for tag in sorted(events.Tags()["scalars"])}
     assert next(iter(curves)).startswith("at_a_glance/") and len(curves["at_a_glance/loss"]) == 6
-    assert all(len(set(values)) > 1 for values in curves.values()) and "sieve/beta" not in curves
+    assert all(len(set(values)) > 1 for values in curves.values())
+    assert {"sieve/beta", "sieve/kept_share", "consistency/loss_consistency"} <= set(curves)

@@ -119,7 +119,7 @@ def blurred_classes(count, seed):
 
 def test_confidence_and_estimate_match_the_accuracy_on_new_images(tiny_vit, monkeypatch):
     (features, _, labels), (unseen, true, _) = blurred_classes(1000, 0), blurred_classes(4000, 1)
-    monkeypatch.setattr(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu"), None))
+    monkeypatch.setattr(FeatureCache, "views", lambda *_: FeatureViews(features, torch.device("cpu")))
     settings = {"preset": "pretrained", "model.name": tiny_vit, "model.input_size": 28, "model.features": "output"}
     run = train(np.zeros((1000, 4, 4), np.uint8), labels, settings=settings)
     confidence, predicted = (

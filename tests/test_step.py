@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe
-from stepping import OBJECTIVES, gradient, prepare
+from stepping import METHODS, OBJECTIVES, gradient, prepare
 
 from cores_star.engine import runtime
 from cores_star.engine.batching import cut, stratified
@@ -14,28 +14,18 @@ from cores_star.engine.loop import convert_sync_batchnorm
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.step import look_ahead, own_shards, train_step
 from cores_star.engine.views import FeatureViews, PixelViews
-from cores_star.methods.registry import RULES
 from cores_star.models.classifier import Classifier, Head, ModelSpec
 
-WEAK_VIEW = {"consistency.targets": "weak-view"}
 
-
-@pytest.mark.parametrize("rule", ["paper", "adaptive"])
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("stage", ["supervised", "sieve", "consistency"])
 @pytest.mark.parametrize(("policy", "kind"), [("autoaugment", "sgd"), ("randaugment", "muon")])
-def test_a_step_never_waits_for_the_device(stage, rule, policy, kind):
+def test_a_step_never_waits_for_the_device(stage, method, policy, kind):
     """The meta device raises on .item(), on boolean indexing and on tensors left on the CPU."""
-    with prepare(stage, rule, "meta", {"augment.policy": policy} | (WEAK_VIEW if rule == "adaptive" else {})) as step:
+    with prepare(stage, method, "meta", {"augment.policy": policy}) as step:
         optimiser = build_optimiser(step.groups, dataclasses.replace(step.objective.optimiser, kind=kind))
         terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
-
-
-@pytest.mark.parametrize("preset", ["fast", "long"])
-def test_nor_does_a_step_with_other_targets(preset):
-    with prepare("consistency", "adaptive", "meta", {"preset": preset}) as step:
-        loss = step.loss(step.network.train(), step.batch)
-    assert loss.value.is_meta and loss.terms["loss_consistency"].is_meta and len(step.batch) == 2
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=str)
@@ -48,7 +38,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(objective):
 
 @pytest.mark.parametrize("accumulation", [1, 3])
 def test_strong_views_that_are_made_ahead_take_one_call_and_change_no_loss(accumulation):
-    with prepare("consistency", "adaptive", extra={"preset": "standard"}) as step:
+    with prepare("consistency", "ours", extra={"preset": "standard"}) as step:
         batches, views, calls = step.epoch.batches, step.objective.views, []
         shards = [shard for batch in batches for shard in own_shards(batch, step.runtime, accumulation)]
         one_by_one = [step.loss(step.network.eval(), shard).value for shard in shards]
@@ -61,7 +51,7 @@ def test_strong_views_that_are_made_ahead_take_one_call_and_change_no_loss(accum
 def test_shards_of_unequal_size_make_the_same_number_of_passes():
     """With --sync_batchnorm, each pass is a collective."""
     passes = []
-    with prepare("consistency", "adaptive", extra=WEAK_VIEW) as step:
+    with prepare("consistency", "ours") as step:
         step.network.register_forward_pre_hook(lambda *_: passes.append(shard))
         (corrupted,) = cut(torch.arange(31), 31, torch.Generator())
         for shard in (0, 1):
@@ -79,18 +69,18 @@ def test_only_a_backbones_head_gets_a_higher_rate():
 
 def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():
     sizes = []
-    with prepare("consistency", "adaptive", extra=WEAK_VIEW) as step:
-        step.objective.verdict.clean[2:] = True
+    with prepare("consistency", "ours") as step:
+        step.objective.partition.verdict.clean[2:] = True
         step.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         epoch = step.objective.begin_epoch(0, torch.Generator().manual_seed(0))
         loss = step.objective.loss(step.network.train(), epoch.batches[0], epoch)
     assert min(sizes) > step.objective.plan.consistency.batch_size and loss.terms["loss_consistency"] > 0
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("stage", ["supervised", "sieve", "consistency"])
-def test_beginning_an_epoch_changes_nothing(stage, rule):
-    with prepare(stage, rule) as step:
+def test_beginning_an_epoch_changes_nothing(stage, method):
+    with prepare(stage, method) as step:
         before, state = dict(vars(step.objective)), copy.deepcopy(step.objective.state())
         step.objective.begin_epoch(1, torch.Generator())
     assert vars(step.objective).keys() == before.keys()
@@ -122,6 +112,8 @@ def test_overflowing_steps_are_skipped_and_counted(monkeypatch):
         1000,
         "--sieve.ramp_start",
         0,
+        "--mixed_precision",
+        "no",
     )
     assert metrics_of(run)["stages"]["sieve"]["skipped_steps"] >= 1
     assert Checkpoints(run / "checkpoints").newest().scaler["scale"] == scalers[0].get_scale() < 2.0**127
@@ -167,13 +159,8 @@ def test_views_read_the_right_rows():
     with prepare("sieve", "paper") as step:
         (rows,) = step.batch
     cpu = torch.device("cpu")
-    owners = rows.index[:3].tolist()
-    features = FeatureViews(
-        np.arange(100, dtype=np.float32)[:, None], cpu, lambda: (torch.arange(6.0).view(3, 2, 1), owners)
-    )
+    features = FeatureViews(np.arange(100, dtype=np.float32)[:, None], cpu)
     assert torch.equal(features.weak(rows)[:, 0], 1.0 * rows.index)
-    shifts = features.strong(rows)[:, 0] - rows.index
-    assert (shifts[:3] // 2).tolist() == [0, 1, 2] and set(shifts[3:].tolist()) == set(range(6))
     images = np.arange(100, dtype=np.uint8).reshape(100, 1, 1, 1).repeat(8, 2).repeat(8, 3)
     pixels = PixelViews(images, step.objective.plan.augment, cpu)
     assert torch.equal(pixels.weak(rows)[:, 0, 4, 4], rows.index / 255)

@@ -101,7 +101,7 @@ with pytest.MonkeyPatch.context() as patch:
 with pytest.MonkeyPatch.context() as patch:
 
     def note_review(verdict, session, scorer):
-        notes["reviewed"] = verdict.scores.tolist()
+        notes["reviewed"] = verdict.verdict.scores.tolist()
         return gather(verdict, session, scorer)
 
     patch.setattr(pipeline, "gather_findings", note_review)

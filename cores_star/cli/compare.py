@@ -43,10 +43,10 @@ class Compare:
         unused = []
         for method in methods:
             chosen = given | {"seed": min(self.seeds), "method": method}
-            resolved = resolve_run(recipe, chosen, flags.config, None, False, unused="allow")
+            resolved = resolve_run(recipe, chosen, flags.config, None, False, check_unused=False)
             unused.append(unused_flags(resolved, given, settings_of(config)))
         always = {name: reason for name, reason in unused[0].items() if all(name in found for found in unused)}
-        refuse_unused(always, {}, strict=True)
+        refuse_unused(always, {})
         from cores_star.commands.compare import compare
 
         out = flags.out or Path("runs") / f"compare-{self.recipe}"

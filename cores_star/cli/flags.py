@@ -15,7 +15,7 @@ from cores_star.settings.flat import Settings, flatten, settings_of
 from cores_star.settings.presets import preset_settings, usual_preset
 
 _CHOICES: dict[str, Mapping[str, Entry]] = {"method": METHODS, "sieve.rule": RULES}
-_FIXED_BY_THE_RECIPE = ("data.name", "data.layout")
+_NO_FLAGS = ("data.name", "data.layout", "requested")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +56,7 @@ def _flag_types(section: Any, prefix: str, defaults: Settings) -> dict[str, Any]
             types[name] = Annotated[
                 _optional_keys(_flag_types(kind, f"{flag}.", defaults)), tyro.conf.arg(help=kind.__doc__)
             ]
-        elif flag not in _FIXED_BY_THE_RECIPE:
+        elif flag not in _NO_FLAGS:
             types[name] = Annotated[kind, _described(flag, texts[name] or "", defaults[flag])]
     return types
 

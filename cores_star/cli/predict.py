@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tyro.conf import Positional
 
@@ -17,8 +16,6 @@ class Reading:
 
     images: str | None = None
     """The folder that a table's paths or ids refer to."""
-    path_column: str | None = None
-    """Another name for --path_column."""
     sheet: str | None = None
     """The workbook's sheet."""
     encoding: str | None = None
@@ -66,7 +63,6 @@ class Predict:
                     )
         from cores_star.serving.predict import predict_files
 
-        reading: dict[str, Any] = vars(self.data) | {"path_column": self.path_column or self.data.path_column}
-        settings = DataConfig(skip_unreadable=self.skip_unreadable, **reading)
+        settings = DataConfig(skip_unreadable=self.skip_unreadable, path_column=self.path_column, **vars(self.data))
         with replacing(*[self.out] * (not self.overwrite)):
             predict_files(self.run, self.images, self.out, settings, self.top_k, self.probabilities, threads)

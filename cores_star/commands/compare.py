@@ -12,7 +12,7 @@ from cores_star.common.files import atomic_write, write_bytes
 from cores_star.data.loading import load_data
 from cores_star.engine.runtime import open_runtime
 from cores_star.methods.base import equal_compute_epochs
-from cores_star.methods.registry import METHODS, RULES
+from cores_star.methods.registry import METHODS
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.config import Config
@@ -31,10 +31,10 @@ def compare(
             settings = flags | {"method": method, "seed": seed}
             if METHODS[method].stages == 1:  # stage one alone gets the epochs of both
                 settings["sieve.epochs"] = _epochs_of_both(
-                    resolve_run(recipe, settings, config_file, None, False, unused="allow")
+                    resolve_run(recipe, settings, config_file, None, False, check_unused=False)
                 )
             say(f"\n{method}, seed {seed}")
-            config = resolve_run(recipe, settings, config_file, folder, True, unused="allow")
+            config = resolve_run(recipe, settings, config_file, folder, True, check_unused=False)
             results[method].append(run(config, folder, resume=True)[1])
     table = _table(results, seeds)
     with open_runtime(config) as runtime:
@@ -45,7 +45,7 @@ def compare(
 def _epochs_of_both(config: Config) -> int:
     data = load_data(config)
     plan = make_plan(config, int(data.labelled.sum()), data.classes, int((~data.labelled).sum()))
-    return equal_compute_epochs(plan, RULES[plan.sieve.rule].load())
+    return equal_compute_epochs(plan)
 
 
 def _percentages(runs: list[dict[str, Any]]) -> dict[str, list[float]]:

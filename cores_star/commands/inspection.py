@@ -16,7 +16,7 @@ from cores_star.data.own_images import describe_left_out, tell
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.decoding import decode
 from cores_star.settings.config import DataConfig
-from cores_star.settings.thawing import PHOTO_SIDE, ThawedBudget
+from cores_star.settings.fine_tuning_budget import PHOTO_SIDE, FineTuningBudget
 
 _SAMPLE = 48
 _SECONDS_TO_EMBED = 0.07  # the default backbone on one core: see docs/speed.md
@@ -66,7 +66,7 @@ def _show_costs(listing: Listing, images: int) -> None:
     decoded = list(in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample, None))
     each = (time.perf_counter() - started) / len(sample)
     unlabelled = listing.labels.count("")
-    minutes = ThawedBudget(len(listing.ids) - unlabelled, unlabelled, PHOTO_SIDE).minutes
+    minutes = FineTuningBudget(len(listing.ids) - unlabelled, unlabelled, PHOTO_SIDE).minutes
     say(
         f"Of a sample of {len(sample)}, {sum(isinstance(found, str) for found in decoded)} cannot be read.\n"
         f"A first run with the default backbone needs {images * 3 * PHOTO_SIDE**2 / 1e9:.2f} GB of cache.\n"

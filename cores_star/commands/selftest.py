@@ -30,9 +30,12 @@ from cores_star.data.sources.digits import load_digits
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.runtime import Runtime, open_runtime
 from cores_star.engine.step import train_step
+from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
+from cores_star.methods.cores.stage_two import Consistency
+from cores_star.methods.from_scratch import sieve_of
 from cores_star.methods.registry import METHODS, register_method
-from cores_star.methods.two_stages import star
+from cores_star.methods.two_stages import Result, star
 from cores_star.models.classifier import load_model
 from cores_star.models.pooling import blocks_of
 from cores_star.run.pipeline import run
@@ -47,7 +50,7 @@ _LEAST_ACCURACY, _LEAST_F1 = 0.7, 0.7
 _STOP_AT_PASS, _TIMED_STEPS = 90, 10
 _ROUNDING = 0.02  # a barely trained model has near ties, which another batch size may break another way
 
-Result = tuple[bool | None, str]
+Check = tuple[bool | None, str]
 """Whether the check passed, or None if it does not apply; and what was measured."""
 
 
@@ -56,7 +59,7 @@ class _Bench:
     runtime: Runtime
     folder: Path
 
-    def train(self, name: str, flags: Settings, method: Callable[[Session], Verdict] = star) -> dict[str, Any]:
+    def train(self, name: str, flags: Settings, method: Callable[[Session], Result] = star) -> dict[str, Any]:
         register_method("selftest", method)
         try:
             with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -68,7 +71,7 @@ class _Bench:
 
 def selftest() -> list[str]:
     """Prints the report, and returns the names of the checks that failed."""
-    checks: dict[str, Callable[[_Bench], Result]] = {
+    checks: dict[str, Callable[[_Bench], Check]] = {
         "processes": _processes,
         "augmentation": _augmentation,
         **{
@@ -113,13 +116,13 @@ def _machine(runtime: Runtime) -> str:
     )
 
 
-def _processes(bench: _Bench) -> Result:
+def _processes(bench: _Bench) -> Check:
     runtime = bench.runtime
     heard = runtime.total((torch.arange(runtime.world_size) == runtime.rank).float().to(runtime.device))
     return bool((heard == 1).all()), f"{int(heard.sum())} of {runtime.world_size} answered"
 
 
-def _augmentation(bench: _Bench) -> Result:
+def _augmentation(bench: _Bench) -> Check:
     generator = torch.Generator().manual_seed(0)
     coarse = torch.randint(256, (512, 3, 8, 8), generator=generator, dtype=torch.uint8)
     images = nn.functional.interpolate(coarse, 64, mode="bilinear").contiguous()
@@ -133,7 +136,7 @@ def _augmentation(bench: _Bench) -> Result:
     return share < 0.01 and not gaps[0].any(), f"{share:.2%} of the pixels differ from the CPU's"
 
 
-def _stages(bench: _Bench, precision: str) -> Result:
+def _stages(bench: _Bench, precision: str) -> Check:
     device = bench.runtime.device
     if precision == "fp16" and device.type == "cpu":
         return None, "a CPU runs it as fp32"
@@ -141,11 +144,11 @@ def _stages(bench: _Bench, precision: str) -> Result:
         return None, "this GPU lacks it"
     agreed = []
 
-    def method(session: Session) -> Verdict:
-        verdict = star(session)
+    def method(session: Session) -> Result:
+        result = star(session)
         weights = nn.utils.parameters_to_vector(part.detach().contiguous() for part in session.network.parameters())
         agreed.append(torch.equal(session.runtime.share(weights.clone()), weights))
-        return verdict
+        return result
 
     metrics = bench.train(precision, _SHORT | {"mixed_precision": precision}, method)
     accuracy, f1 = metrics["test_accuracy"], metrics["detection"]["f1"]
@@ -154,8 +157,8 @@ def _stages(bench: _Bench, precision: str) -> Result:
     return passed, measured + ("" if all(agreed) else "; the processes' weights differ")
 
 
-def _resume(bench: _Bench) -> Result:
-    def stopped(session: Session) -> Verdict:
+def _resume(bench: _Bench) -> Check:
+    def stopped(session: Session) -> Result:
         passes = count()
 
         def stop(network: nn.Module, inputs: object) -> None:
@@ -178,15 +181,15 @@ def _resume(bench: _Bench) -> Result:
     return accuracies[0] > _LEAST_ACCURACY, measured
 
 
-def _resnet(bench: _Bench) -> Result:
+def _resnet(bench: _Bench) -> Check:
     return _learns(bench, "full", _TINY | {"preset": "full", "data.limit": 48})
 
 
-def _learns(bench: _Bench, name: str, flags: Settings) -> Result:
+def _learns(bench: _Bench, name: str, flags: Settings) -> Check:
     """Whether training reaches the first layer that it should, and the saved model is the one that was scored."""
     moved = []
 
-    def method(session: Session) -> Verdict:
+    def method(session: Session) -> Result:
         classifier = session.inputs.classifier
         layer = blocks_of(classifier.backbone)[-1] if session.plan.model.frozen else classifier.network
         first = next(layer.parameters())
@@ -205,7 +208,7 @@ def _learns(bench: _Bench, name: str, flags: Settings) -> Result:
     return any(moved) and abs(saved - logged) <= _ROUNDING, measured
 
 
-def _backbone(bench: _Bench) -> Result:
+def _backbone(bench: _Bench) -> Check:
     if not (find_spec("timm") and find_spec("transformers")):
         return None, "the pretrained extra is not installed"
     import timm
@@ -217,13 +220,13 @@ def _backbone(bench: _Bench) -> Result:
     return _learns(bench, "backbone", _TINY | flags)
 
 
-def _step(bench: _Bench) -> Result:
+def _step(bench: _Bench) -> Check:
     """It fails if a step waits for a CUDA device. Elsewhere it only measures."""
     found: list[tuple[float, int | None]] = []
 
-    def method(session: Session) -> Verdict:
+    def method(session: Session) -> Result:
         halves = Verdict.from_scores(session.data.labels, np.arange(len(session.labels), dtype=np.float32) % 2, 0.0)
-        objectives = session.rule.stage_one(session), session.rule.stage_two(session, halves, None)
+        objectives = sieve_of(session), Consistency(session, Rescored(session, halves), None)
         found.extend(_timed(session, objective) for objective in objectives)
         return star(session)
 

@@ -93,14 +93,14 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
     _check_path_lengths([listing.ids[row] for row in rows])
     left_out = {"dropped in a review": len(whole.ids) - len(labels), "beyond --data.limit": len(labels) - len(rows)}
 
-    held_out, test = None, None if settings.held_share else _reviewed_test(listing, settings)
-    if settings.held_share:
+    held_out, test = None, None if settings.holdout else _reviewed_test(listing, settings)
+    if settings.holdout:
         if listing.holdout:  # so that a reviewed label is not trained on, and the runs' scores can be compared
             listing = listing.noting("Holding out the same images as the run that was reviewed.")
             held = rows[[listing.ids[row] in listing.holdout and labels[row] != UNLABELLED for row in rows]]
         else:
             groups = None if (names := listing.group_names(listing.ids)) is None else numbered_groups(names)
-            held = validation_rows(rows, labels, groups, settings.held_share, seed)
+            held = validation_rows(rows, labels, groups, settings.holdout, seed)
         held_out = Part(listing, labels, held)
         rows = np.setdiff1d(rows, held_out.rows)
     elif test:
@@ -108,14 +108,14 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
         test_labels = _numbered(scored, class_names)
         held_out = Part(scored, test_labels, np.flatnonzero(test_labels != UNLABELLED))
         left_out["held out, but dropped or without a label"] = len(test.ids) - len(held_out.rows)
-    if listing.held_out and (settings.test or settings.held_share):
+    if listing.held_out and (settings.test or settings.holdout):
         left_out["in the set's own held-out part, which a flag replaces"] = len(listing.held_out.ids)
     told = (listing, *([test] if test else []))
     return Choice(
         class_names=class_names,
         training=Part(listing, labels, rows),
         held_out=held_out,
-        held_out_name="validation" if settings.held_share else "test",
+        held_out_name="validation" if settings.holdout else "test",
         left_out={reason: count for reason, count in left_out.items() if count},
         notes=tuple(note for part in told[: 1 + bool(settings.test)] for note in part.notes),
         warnings=tuple(dict.fromkeys(warning for part in told for warning in part.warnings)),

@@ -47,7 +47,7 @@ def load_own_images(
 
     part, test, drawn = choice.training, choice.held_out, None
     pixel_range = _pixel_range(part, settings, threads)
-    if test and settings.held_share:
+    if test and settings.holdout:
         part, drawn = replace(part, rows=np.union1d(part.rows, test.rows)), set(test.ids)
         test = None
     tested = test and _load(test, settings, pixel_range or _pixel_range(test, settings, threads), threads)

@@ -1,5 +1,6 @@
 """A moving average of a network's weights. It smooths out the jitter of a high learning rate."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,9 +14,12 @@ class WeightAverage:
     def __init__(self, network: nn.Module, span: float) -> None:
         """`span` is the share of the stage that it looks back on."""
         self.span = span
-        state = network.state_dict() if span else {}
-        self.tensors = {name: tensor.clone() for name, tensor in state.items() if tensor.is_floating_point()}
-        self._followed = [state[name] for name in self.tensors]
+        self.network = copy.deepcopy(network).eval().requires_grad_(False) if span else None
+        """The copy that holds the average, and can predict while the original trains."""
+        own, followed = (self.network.state_dict() if self.network else {}), network.state_dict()
+        fixed = {name for name, parameter in network.named_parameters() if not parameter.requires_grad}
+        self.tensors = {name: value for name, value in own.items() if value.is_floating_point() and name not in fixed}
+        self._followed = [followed[name] for name in self.tensors]
         self.statistics = [self.tensors[name] for name, _ in network.named_buffers() if name in self.tensors]
 
     def update(self, progress: float) -> None:
@@ -29,7 +33,7 @@ class WeightAverage:
 
     @contextmanager
     def in_place(self, *, for_good: bool = False) -> Iterator[None]:
-        """The network has the averaged weights, and then its own again unless `for_good`."""
+        """The original network has the averaged weights, and then its own again unless `for_good`."""
         own = [(tensor, tensor.clone()) for tensor in self._followed if not for_good]
         for tensor, average in zip(self._followed, self.tensors.values(), strict=True):
             tensor.copy_(average)

@@ -12,7 +12,7 @@ from cores_star.common.errors import CoresStarError
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import Muon
 from cores_star.store.migrations import verdict_from_version_2
-from cores_star.store.tensor_files import prefixed, read_tensors, section, write_tensors
+from cores_star.store.tensor_files import FORMAT_VERSIONS, prefixed, read_tensors, section, write_tensors
 
 _KEPT = 2
 
@@ -27,6 +27,7 @@ class Checkpoint:
     scaler: dict[str, Any]
     within: dict[str, Any] | None = None
     """Of an unfinished epoch: its `stage`, and the `steps` done, `skipped` steps and `seconds` so far."""
+    is_from_earlier_release: bool = False
 
     @property
     def stage(self) -> str:
@@ -63,6 +64,7 @@ class Checkpoints:
                     tensors=verdict_from_version_2(tensors, "objective.") if version == 2 else tensors,
                     scaler=header["scaler"],
                     within=header.get("within"),
+                    is_from_earlier_release=version < FORMAT_VERSIONS["checkpoint"],
                 )
         if files:
             raise CoresStarError(

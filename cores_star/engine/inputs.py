@@ -19,6 +19,7 @@ from cores_star.models.classifier import Classifier, Head
 from cores_star.models.pooling import blocks_of
 from cores_star.settings.plan import Plan
 from cores_star.store.stacks import Stack
+from cores_star.store.tensor_files import digest
 
 _HEAD_RATE_FACTOR = 10.0  # a new head on a pretrained body has further to go than the body has
 
@@ -27,7 +28,7 @@ _HEAD_RATE_FACTOR = 10.0  # a new head on a pretrained body has further to go th
 class Inputs:
     """A network that is trained on pixels."""
 
-    in_sample: ClassVar[bool] = True
+    learns_features: ClassVar[bool] = True
     """Whether the features come from a network that learns these labels, and so change as it does."""
 
     classifier: Classifier
@@ -49,34 +50,17 @@ class Inputs:
     def _pixels(self) -> PixelViews:
         return PixelViews(self.images, self.plan.augment, self.runtime.device)
 
-    @property
-    def is_linear(self) -> bool:
-        """Whether the model is a linear function of `head_features()`."""
-        return False
-
-    @property
-    def is_tuned(self) -> bool:
-        """Whether a linear head's penalty is chosen by cross-validation."""
-        return False
-
     def for_scoring(self, images: Stack) -> Self:
         """The same model, on images that it is not trained on."""
         return replace(self, images=images)
-
-    def begin_stage_two(self) -> None:
-        """Before it, the network has stage one's shape."""
 
     def features(self) -> Stack:
         """Of every unchanged image."""
         return features_of(self.network, self.views, len(self.classifier.class_names), self.runtime)
 
-    def learnt_features(self) -> Stack:
-        """Of the model as it is now."""
-        return self.features()
-
-    def output_features(self) -> Stack:
-        """As the network gives them, for comparing images with one another."""
-        return self.features()
+    def features_key(self) -> str:
+        """It changes when they do."""
+        return digest(self.network.state_dict())
 
     def head_features(self) -> Stack:
         """What a linear head is given."""
@@ -84,8 +68,10 @@ class Inputs:
 
     def of_logits(self, work: Callable[[Tensor], Tensor], index: Tensor | None = None) -> Tensor:
         """A few numbers for each image, from the exported model's logits."""
-        model = self.classifier.classify if self.is_linear else self.classifier
-        return per_image(lambda batch, _: work(model(batch)), self.views, self.runtime, index)
+        return per_image(lambda batch, _: work(self._logits(batch)), self.views, self.runtime, index)
+
+    def _logits(self, views: Tensor) -> Tensor:
+        return self.classifier(views)
 
     def predictions(self, index: Tensor | None = None) -> np.ndarray:
         return self.of_logits(lambda logits: logits.argmax(1), index).numpy()
@@ -102,9 +88,9 @@ class Inputs:
 
 @dataclass(frozen=True, kw_only=True)
 class FrozenInputs(Inputs):
-    """A head on a pretrained backbone's cached features. Stage two may thaw the backbone, and then needs pixels."""
+    """A head on a pretrained backbone's cached features. Stage two may unfreeze the backbone, and then needs pixels."""
 
-    in_sample: ClassVar[bool] = False
+    learns_features: ClassVar[bool] = False
 
     embed: Callable[[Stack, str], FeatureViews]
     """From images and the arithmetic's name, to the features before the projection."""
@@ -115,38 +101,42 @@ class FrozenInputs(Inputs):
     def __post_init__(self) -> None:
         pooled = self.embed(self.images, self.precision)
         object.__setattr__(self, "_pooled", pooled)
-        object.__setattr__(self, "_embedded", pooled.mapped(self.classifier.projection) if self.is_tuned else pooled)
-
-    @property
-    def is_tuned(self) -> bool:
-        return self.classifier.spec.projected_features > 0
+        projects = self.classifier.spec.projected_features > 0
+        object.__setattr__(self, "_embedded", pooled.mapped(self.classifier.projection) if projects else pooled)
 
     @property
     def network(self) -> nn.Module:
-        return self.classifier.network if self.is_linear else self.classifier.with_backbone()
+        return self.classifier.network if self._is_frozen else self.classifier.with_backbone()
 
     @property
     def views(self) -> Views:
-        return self._embedded if self.is_linear else self._pixels
+        return self._embedded if self._is_frozen else self._pixels
 
     @property
-    def is_linear(self) -> bool:
+    def _is_frozen(self) -> bool:
         return not any(part.requires_grad for part in self.classifier.encoder.parameters())
 
     def for_scoring(self, images: Stack) -> Self:
         # In the exported model's own arithmetic, so that its accuracy is the one reported.
         return replace(self, images=images, precision="fp32")
 
-    def begin_stage_two(self) -> None:
+    def _logits(self, views: Tensor) -> Tensor:
+        return self.classifier.classify(views) if self._is_frozen else self.classifier(views)
+
+    def unfreeze(self) -> None:
+        """From here on the last blocks are trained too, and the views are pixels."""
         backbone, count = self.classifier.backbone, self.plan.model.thawed_blocks
         for part in (blocks_of(backbone)[-count:] if count else []) or [backbone]:
-            part.requires_grad_(self.plan.model.fine_tune)
+            part.requires_grad_(True)
 
     def features(self) -> Stack:
-        """The pretrained backbone's, also once it is thawed: those have never seen a label."""
+        """The pretrained backbone's, also once it is fine-tuned: those have never seen a label."""
         return self.output_features() if self.classifier.spec.pooling == "output" else self.head_features()
 
-    def learnt_features(self) -> Stack:
+    def features_key(self) -> str:
+        return ""
+
+    def fine_tuned_features(self) -> Stack:
         """The backbone's output alone: the projection was fitted to the frozen features, and blurs what is new."""
         width = self.classifier.spec.output_features or None
         with TemporaryDirectory() as home:  # no later run has these weights
@@ -154,6 +144,7 @@ class FrozenInputs(Inputs):
             return stack_of(lambda batch, _: embed(batch)[:, :width], self._pixels, self.runtime)
 
     def output_features(self) -> Stack:
+        """As the backbone gives them, for comparing images with one another."""
         if self._pooled.stored.shape[1] == (width := self.classifier.spec.output_features):
             return self._pooled.features
         return self._pooled.mapped(lambda pooled: pooled[..., :width]).features

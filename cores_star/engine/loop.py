@@ -81,7 +81,7 @@ class Trainer:
         optimiser = build_optimiser(groups, objective.optimiser)
         # Accelerate patches the module that it is given. A wrapper takes that, and evaluation stays in float32.
         wrapped, prepared = accelerator.prepare(nn.Sequential(network), optimiser)
-        average = WeightAverage(network, objective.optimiser.average)
+        average = objective.weight_average(network)
         # Only now: preparing would move AdamW's step counts to the GPU, where reading them waits for it.
         unfinished = self._restore(network, optimiser, objective, average)
         if self.plan.compile:
@@ -101,17 +101,20 @@ class Trainer:
             with average.in_place(for_good=epoch == objective.epochs - 1):
                 figures |= objective.end_epoch(network.eval(), values)
                 figures |= observe(epoch)
-            now = time.perf_counter()
-            self.history.append({"stage": objective.name, "epoch": epoch, "seconds": now - done.started} | figures)
             # The log comes first: resuming purges steps beyond the checkpoint, but cannot fill in missing ones.
-            self.runtime.on_main(lambda: self.board.epoch(self.history[-1], len(self.history)))
+            self.record(objective.name, epoch, done.started, figures)
             save(None)
-            left = (now - began) / (epoch + 1 - first) * (objective.epochs - 1 - epoch)
+            left = (time.perf_counter() - began) / (epoch + 1 - first) * (objective.epochs - 1 - epoch)
             place = f"{objective.name} {epoch + 1}/{objective.epochs}"
             if self.checkpoints:
                 say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
         network.eval().zero_grad()
         accelerator.free_memory()
+
+    def record(self, stage: str, epoch: int, started: float, figures: dict[str, float]) -> None:
+        """Add an epoch to the history and the log. `started` is by `time.perf_counter`."""
+        self.history.append({"stage": stage, "epoch": epoch, "seconds": time.perf_counter() - started} | figures)
+        self.runtime.on_main(lambda: self.board.epoch(self.history[-1], len(self.history)))
 
     def _train_epoch(
         self,

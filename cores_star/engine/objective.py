@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from cores_star.engine.average import WeightAverage
 from cores_star.engine.tally import Tally
 from cores_star.settings.plan import OptimiserPlan
 
@@ -81,6 +82,10 @@ class Objective(ABC, Generic[EpochType]):
     def end_epoch(self, network: nn.Module, epoch: EpochType) -> dict[str, float]:
         """Work between epochs, and figures for the log."""
         return {}
+
+    def weight_average(self, network: nn.Module) -> WeightAverage:
+        """The loop keeps it up to date."""
+        return WeightAverage(network, self.optimiser.average)
 
     def logit_shift(self) -> Tensor:
         """What to add to the network's logits when predicting."""

@@ -23,7 +23,7 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
 from cores_star.common.threads import default_threads
-from cores_star.settings.choices import NETWORKS
+from cores_star.settings.choices import FAST_NETWORKS, NETWORKS
 from cores_star.settings.config import Config
 
 Result = TypeVar("Result")
@@ -42,6 +42,9 @@ def choose_precision(config: Config) -> str:
         return config.mixed_precision
     if (config.preset == "full" or config.model.fine_tune) and has_gpu() and torch.cuda.is_available():
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # Only where it has been measured to pay: these networks spend their time in convolutions.
+    if config.model.name in FAST_NETWORKS and config.preset not in (None, "paper") and not has_gpu():
+        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
     return "no"
 
 

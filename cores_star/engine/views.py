@@ -115,33 +115,17 @@ def _key(rows: Rows) -> bytes:
 
 
 class FeatureViews:
-    """The unchanged image serves as the weak view. A strong view is stored as the shift that it gives the features.
-
-    `embed_strong` is called when the first strong view is needed. It gives shifts, [owners, views, size], and their
-    owners' rows. Any other image borrows a shift at random.
-    """
+    """A frozen backbone has embedded only the unchanged image, which stands in for every view."""
 
     evaluation_batch = 8192
 
-    def __init__(
-        self, features: Stack, device: torch.device, embed_strong: Callable[[], tuple[Tensor, list[int]]] | None
-    ) -> None:
-        self.device, self.stored, self._embed_strong = device, features, embed_strong
+    def __init__(self, features: Stack, device: torch.device) -> None:
+        self.device, self.stored = device, features
 
-    def mapped(self, affine: Callable[[Tensor], Tensor]) -> "FeatureViews":
-        """The views that a function of the features gives."""
-
-        @torch.no_grad()
-        def work(values: Tensor) -> Tensor:
-            return affine(values.to(self.device)).cpu().contiguous()
-
-        def embed_strong() -> tuple[Tensor, list[int]]:
-            assert self._embed_strong is not None
-            shifts, owners = self._embed_strong()
-            return work(shifts) - work(torch.zeros(shifts.shape[-1])), owners
-
-        parts = (work(torch.tensor(self.stored[rows])).numpy() for rows in chunks(self.stored))
-        return FeatureViews(stacked(parts, len(self), "features"), self.device, self._embed_strong and embed_strong)
+    @torch.no_grad()
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> "FeatureViews":
+        parts = (function(torch.tensor(self.stored[rows]).to(self.device)) for rows in chunks(self.stored))
+        return FeatureViews(stacked((part.cpu().numpy() for part in parts), len(self), "features"), self.device)
 
     @cached_property
     def features(self) -> Stack:
@@ -150,15 +134,6 @@ class FeatureViews:
     @cached_property
     def _features(self) -> Tensor | DiskStack:
         return _resident(self.features, self.device)
-
-    @cached_property
-    def _shifts(self) -> tuple[Tensor, Tensor] | None:
-        if self._embed_strong is None:
-            return None
-        values, owners = self._embed_strong()
-        own = torch.full((len(self),), -1)
-        own[owners] = torch.arange(len(owners))
-        return values.to(self.device), own
 
     def __len__(self) -> int:
         return len(self.stored)
@@ -170,13 +145,7 @@ class FeatureViews:
         return self.plain(rows.index)
 
     def strong(self, rows: Rows) -> Tensor:
-        if (found := self._shifts) is None:
-            return self.plain(rows.index)
-        shifts, own_shift = found
-        owners, views = shifts.shape[:2]
-        own, borrowed = own_shift[rows.index], (rows.draws[:, 1] * owners).long()
-        chosen = own.where(own >= 0, borrowed) * views + (rows.draws[:, 0] * views).long()
-        return self.plain(rows.index) + _gather(shifts.flatten(0, 1), chosen, self.device)
+        return self.plain(rows.index)
 
     def prepare_strong(self, upcoming: list[Rows]) -> None:
-        """They are stored."""
+        """There is nothing to make."""

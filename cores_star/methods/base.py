@@ -1,4 +1,4 @@
-"""What a method is given, and what a rule supplies to it."""
+"""What a method is given, and what its objectives have in common."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,31 +19,24 @@ from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Batch, EpochType, Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
-from cores_star.methods.head_search import HeadChoice, choose_head
-from cores_star.settings.config import Config
-from cores_star.settings.flat import Settings
+from cores_star.methods.head_search import choose_head
 from cores_star.settings.plan import Plan
 from cores_star.store.run_folder import RunFolder
 from cores_star.store.stacks import Stack
-from cores_star.store.tensor_files import digest
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    stage_one: Callable[["Session"], Any]
-    stage_two: Callable[["Session", Verdict, float | None], Any]
-    """The stages' objectives. Stage two's is made from the split and the consistency weight."""
+    """How labels are judged, for the split and for the list of wrong ones."""
+
     judge: Callable[["Session"], Verdict]
-    """The verdict of a network that was trained without a sieve."""
-    defaults: Callable[[Config, int], Settings]
-    """Its values for settings that were left open, given the number of classes."""
+    """The verdict of the network as it is."""
     score_meaning: str
-    extra_epochs: Callable[[Plan], int] = lambda plan: 0
-    """What its work between epochs costs."""
     examine: Callable[["Session"], Any] | None = None
-    """For a rule that is fitted to the labels: its `Examination` of them, with the network as it is."""
+    """For a rule that is fitted to the labels: its `Examination` of them, with the network as it is. Without
+    one, the split is that of the sieve's own scores."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +49,9 @@ class Session:
     inputs: Inputs
     trainer: Trainer
     folder: RunFolder
-    observe: Callable[[Objective, int, Verdict | None], dict[str, Any]] = lambda objective, epoch, verdict: {}
+    observe: Callable[[str, bool, Verdict | None], dict[str, Any]] = lambda stage, is_last, verdict: {}
     """Figures for the log, after each epoch."""
-    memory: dict[str, tuple[object, Any]] = field(default_factory=dict, init=False)
+    _cache: dict[str, tuple[object, Any]] = field(default_factory=dict, init=False)
 
     @property
     def plan(self) -> Plan:
@@ -91,43 +84,37 @@ class Session:
         after_epoch: Callable[[int], Verdict | None] = lambda epoch: None,
         *,
         network: nn.Module | None = None,
-        verdict: Verdict | None = None,
+        head_penalty: float | None = None,
     ) -> None:
         """Train the network, or another that holds it. A verdict that `after_epoch` returns is logged.
 
-        `verdict` is the one that training starts from. Without one, a head is tuned for the given labels.
+        Without a `head_penalty`, a frozen backbone's head gets the one that suits the given labels.
         """
 
         def figures(epoch: int) -> dict[str, Any]:
-            return self.observe(objective, epoch, after_epoch(epoch))
+            self.inputs.classifier.logit_shift.copy_(objective.logit_shift())
+            return self.observe(objective.name, epoch == objective.epochs - 1, after_epoch(epoch))
 
-        network, shift, penalty = self.network if network is None else network, objective.logit_shift(), 0.0
-        if self.inputs.is_tuned:
-            head = self.head_for(verdict or Verdict.from_scores(self.data.labels, np.zeros(len(self.data)), 0))
-            shift, penalty = head.shift if verdict else shift, head.penalty
-            if verdict:
-                head.start(self.inputs.classifier.head)
-        self.inputs.classifier.logit_shift.copy_(shift)
+        network = self.network if network is None else network
+        penalty = self._penalty_for_given_labels() if head_penalty is None else head_penalty
         self.trainer.fit(network, self.inputs.parameter_groups(network, penalty), objective, figures)
+        self.inputs.classifier.logit_shift.copy_(objective.logit_shift())  # a resumed stage may have had no epoch left
 
-    def remembered(self, name: str, key: object, work: Callable[[], Result]) -> Result:
-        """The last result of that name, if it had this key."""
-        if name not in self.memory or self.memory[name][0] != key:
-            self.memory[name] = key, work()
-        return self.memory[name][1]
+    def _penalty_for_given_labels(self) -> float:
+        if not self.plan.model.frozen:
+            return 0.0
+        given = Verdict.from_scores(self.data.labels, np.zeros(len(self.data)), 0)
+        return self.runtime.on_main(lambda: choose_head(self.inputs.head_features(), given, self.classes).penalty)
+
+    def cached(self, name: str, work: Callable[[], Result]) -> Result:
+        """For work on the features. It is done again only once they have changed."""
+        key = self.inputs.features_key()
+        if name not in self._cache or self._cache[name][0] != key:
+            self._cache[name] = key, work()
+        return self._cache[name][1]
 
     def features(self) -> Stack:
-        return self.remembered("features", self.features_key(), self.inputs.features)
-
-    def features_key(self) -> str:
-        """It changes when they do."""
-        return digest(self.network.state_dict()) if self.inputs.in_sample else ""
-
-    def head_for(self, verdict: Verdict) -> HeadChoice:
-        def choose() -> HeadChoice:
-            return choose_head(self.inputs.head_features(), verdict, self.classes, all_folds=self.plan.require.asked)
-
-        return self.remembered("head", verdict.scores.tobytes(), lambda: self.runtime.on_main(choose))
+        return self.cached("features", self.inputs.features)
 
     def judge(self) -> Verdict:
         return self.rule.judge(self)
@@ -153,24 +140,33 @@ class Session:
         return replace(verdict, alternatives=self.per_image(best_other).numpy())
 
 
-def equal_compute_epochs(plan: Plan, rule: Rule) -> int:
+def equal_compute_epochs(plan: Plan) -> int:
     """Epochs of cross-entropy that cost as much as both stages. The paper's baseline runs as long as its stage one."""
     if plan.preset == "paper":
         return plan.sieve.epochs
-    return plan.sieve.epochs + plan.consistency.epochs + rule.extra_epochs(plan)
+    # Each re-scoring, the one that opens stage two and the split take a forward pass, a third of an epoch's work.
+    passes = 0 if plan.model.frozen else min(plan.consistency.reviews, plan.consistency.epochs) + 2
+    return plan.sieve.epochs + plan.consistency.epochs + round(passes / 3)
 
 
 class LabelledObjective(Objective[EpochType]):
-    """By default it has stage one's optimiser and batch size, and the compute of both stages."""
+    """By default it has stage one's optimiser, views and batch size, and the compute of both stages."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.plan, self.views, self.device = session, session.plan, session.views, session.views.device
-        self.epochs, self.optimiser = equal_compute_epochs(self.plan, session.rule), self.plan.sieve.optimiser
+        self.epochs, self.optimiser = equal_compute_epochs(self.plan), self.plan.sieve.optimiser
         self.labels = session.labels.to(self.device)
         self.labelled = (session.labels != UNLABELLED).nonzero()[:, 0]
 
     def shuffled_batches(self, generator: torch.Generator) -> list[Batch]:
         return [(rows,) for rows in cut(shuffled(self.labelled, generator), self.plan.sieve.batch_size, generator)]
+
+    def labelled_views(self, rows: Rows) -> Tensor:
+        return self.views.strong(rows) if self.plan.sieve.strong_views else self.views.weak(rows)
+
+    def look_ahead(self, shards: list[Batch]) -> None:
+        if self.plan.sieve.strong_views:
+            self.views.prepare_strong([shard[0] for shard in shards])
 
     def on_device(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """The rows' indices, and each one's share of the batch mean."""

@@ -23,7 +23,8 @@ class Supervised(LabelledObjective[Epoch]):
     def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
         (rows,) = batch
         index, shares = self.on_device(rows)
-        return Loss((self.sample_losses(network(self.views.weak(rows)).float(), self.labels[index]) * shares).sum(), {})
+        logits = network(self.labelled_views(rows)).float()
+        return Loss((self.sample_losses(logits, self.labels[index]) * shares).sum(), {})
 
 
 class _Adjusted(Supervised):

@@ -36,7 +36,7 @@ class CoTeaching(Supervised):
     def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
         index, shares = self.on_device(batch[0])
         first, second = (
-            cross_entropy(logits, self.labels[index]) for logits in network((self.views.weak(batch[0]),) * 2)
+            cross_entropy(logits, self.labels[index]) for logits in network((self.labelled_views(batch[0]),) * 2)
         )
         kept = kept_share(epoch.number, self.epochs, self.plan.assumed_noise)
         return Loss(exchanged_loss(first, second, shares, kept) + exchanged_loss(second, first, shares, kept), {})

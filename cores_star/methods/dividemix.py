@@ -73,6 +73,9 @@ class DivideMix(Supervised):
         batches = zip(*(cut(cycled(rows, count, generator), size, generator) for rows in parts), strict=True)
         return _Epoch(number=number, batches=list(batches), trust=self.trust.to(self.device))
 
+    def look_ahead(self, shards: list[Batch]) -> None:
+        """It has weak views only, as in its paper."""
+
     def _two_views(self, rows: Rows) -> Tensor:
         # A weak view uses the first three draws only, so later ones make another.
         return torch.cat([self.views.weak(rows), self.views.weak(replace(rows, draws=rows.draws.roll(-3, 1)))])

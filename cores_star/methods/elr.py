@@ -35,7 +35,7 @@ class Elr(Supervised):
 
     def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
         index, shares = self.on_device(batch[0])
-        logits = network(self.views.weak(batch[0])).float()
+        logits = network(self.labelled_views(batch[0])).float()
         targets = logits.detach().softmax(1).lerp(self.targets[index], self.momentum)
         self._updated.add(index, targets * (shares > 0)[:, None])
         fit = (cross_entropy(logits.detach(), self.labels[index]) * shares).sum()

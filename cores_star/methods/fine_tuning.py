@@ -14,10 +14,15 @@ from torch import Tensor, nn
 from cores_star.common.console import say
 from cores_star.common.verdict import Verdict
 from cores_star.engine.evaluation import per_image
-from cores_star.engine.objective import Batch, Loss, Objective, Rows
+from cores_star.engine.inputs import FrozenInputs
+from cores_star.engine.objective import Rows
+from cores_star.methods.adaptive.examination import examine
+from cores_star.methods.additions.final_list import within_range_of
+from cores_star.methods.additions.rescoring import rescoring_epochs
+from cores_star.methods.additions.targets import SharpenedTargets, label_counts
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch
-from cores_star.methods.head_search import least_brier
+from cores_star.methods.head_search import HeadChoice, least_brier
 from cores_star.models.classifier import Classifier
 
 _MOST_COMPARED = 2000
@@ -26,30 +31,63 @@ _TEMPERATURES = np.geomspace(0.1, 30, 30).tolist()  # many wrong labels call for
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuned:
+    verdict: Verdict
     frozen: Classifier
-    split: Verdict
+    """The model that it has replaced."""
     rows: Tensor
     logits: Tensor
     """Of those images, from before they were trained on."""
 
 
-class _Guarded(Objective[ConsistencyEpoch]):
-    def __init__(self, session: Session, inner: Consistency, split: Verdict, frozen: Classifier) -> None:
-        self.session, self.inner, self.split, self.frozen = session, inner, split, frozen
-        self.name, self.epochs, self.optimiser = inner.name, inner.epochs, inner.optimiser
-        self.comparing_epoch = max(self.epochs - 2, 0)
-        choice, head = session.head_for(split), session.inputs.classifier.head
-        fold = min(choice.heads, default=int(choice.folds.max()))
-        self.aside = choice.folds == fold
+def fine_tuning_rescorings(epochs: int, times: int) -> list[int]:
+    """A pass through a backbone is expensive, so none comes after the last epoch, where nothing would learn from it."""
+    return rescoring_epochs(epochs, times + 1)[:-1]
+
+
+class _RescoredByFeatures(SharpenedTargets):
+    """A few epochs memorise little, so the adaptive rule can judge the fine-tuned features like the frozen ones."""
+
+    def __init__(self, session: Session, split: Verdict, inputs: FrozenInputs, shift: Tensor) -> None:
+        super().__init__(session, split)
+        self.split, self.inputs, self.shift = split, inputs, shift
+        times = self.settings.reviews if session.rule.examine else 0
+        self.epochs = fine_tuning_rescorings(self.settings.epochs, times)
+
+    def corrupted(self, epoch: int) -> np.ndarray:
+        """Rejected labels wait for the first re-scoring, which would otherwise echo what was learnt for them."""
+        waiting = epoch <= min(self.epochs, default=-1)
+        return super().corrupted(epoch) & ~(self.split.labelled & waiting)
+
+    def after_epoch(self, epoch: int) -> None:
+        if epoch in self.epochs:
+            features, data = self.inputs.fine_tuned_features(), self.session.data
+            verdict = self.session.runtime.on_main(lambda: examine(features, data).verdict)
+            self.verdict = within_range_of(self.split, verdict)
+            self.count_labels(label_counts(verdict, data.classes))
+
+    def logit_shift(self) -> Tensor:
+        return self.shift
+
+
+class _Guarded(Consistency):
+    """Stage two with a fold held aside, on which it is compared with the frozen head."""
+
+    def __init__(
+        self, session: Session, partition: SharpenedTargets, weight: float | None, head: HeadChoice, frozen: Classifier
+    ) -> None:
+        classifier, fold = session.inputs.classifier, min(head.heads, default=int(head.folds.max()))
+        if head.heads:  # the solved head has seen the fold
+            classifier.head.load_state_dict(dict(zip(("weight", "bias"), head.heads[fold], strict=True)))
+        super().__init__(session, partition, weight)
+        self.split, self.frozen, self.comparing_epoch = partition.verdict, frozen, max(self.epochs - 2, 0)
+        self.aside = head.folds == fold
         rows = self.aside.nonzero()[:, 0]
         self.rows = rows[:: 1 + len(rows) // _MOST_COMPARED]
-        if choice.heads:  # stage one's head has seen the fold
-            head.load_state_dict(dict(zip(("weight", "bias"), choice.heads[fold], strict=True)))
         features = torch.as_tensor(session.inputs.head_features()[self.rows.numpy()])
         with torch.no_grad():
-            self.frozen_logits = session.inputs.classifier.network(features.to(session.runtime.device)).cpu()
-        # Not the verdict's soft labels: where labels are in doubt, those echo the frozen head, and let it win.
-        self.labels = F.one_hot(session.labels[self.rows], session.classes).float()
+            self.frozen_logits = classifier.network(features.to(session.runtime.device)).cpu()
+        # Not the split's soft labels: where labels are in doubt, those echo the frozen head, and let it win.
+        self.given = F.one_hot(session.labels[self.rows], session.classes).float()
         self.logits = self.frozen_logits.clone()
 
     @property
@@ -57,43 +95,37 @@ class _Guarded(Objective[ConsistencyEpoch]):
         return self.error(self.logits) < self.error(self.frozen_logits)
 
     def error(self, logits: Tensor) -> float:
-        return least_brier(logits, self.labels, _TEMPERATURES)[0]
+        return least_brier(logits, self.given, _TEMPERATURES)[0]
 
     def agreement(self, logits: Tensor) -> float:
-        return float(self.labels.gather(1, logits.argmax(1, keepdim=True)).mean())
+        return float(self.given.gather(1, logits.argmax(1, keepdim=True)).mean())
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
-        epoch = self.inner.begin_epoch(number, generator)
+        epoch = super().begin_epoch(number, generator)
         if number > self.comparing_epoch:
             return epoch if self.wins else replace(epoch, batches=epoch.batches[:1])
         thinned = [[_without(rows, self.aside) for rows in batch] for batch in epoch.batches]
         batches = [tuple(rows for rows in batch if rows.total) for batch in thinned if batch[0].total]
         return replace(epoch, batches=batches or epoch.batches)
 
-    def look_ahead(self, shards: list[Batch]) -> None:
-        self.inner.look_ahead(shards)
-
-    def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
-        return self.inner.loss(network, batch, epoch)
-
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
-        figures, session = self.inner.end_epoch(network, epoch), self.session
+        figures, session = super().end_epoch(network, epoch), self.session
         if epoch.number == self.comparing_epoch:
             self.logits = per_image(lambda batch, _: network(batch).float(), session.views, session.runtime, self.rows)
         if epoch.number < self.epochs - 1:
             return figures
         if not self.wins:
             session.inputs.classifier.load_state_dict(self.frozen.state_dict())
-            self.inner.verdict = self.split  # the worse model's review goes with it
+            self.partition.verdict = self.split  # the worse model's scores go with it
         aside = {"aside_frozen": self.agreement(self.frozen_logits), "aside_fine_tuned": self.agreement(self.logits)}
         return figures | aside | {"fine_tuned": self.wins}
 
     def state(self) -> dict[str, Tensor]:
-        return self.inner.state() | {"aside_logits": self.logits}
+        return super().state() | {"aside_logits": self.logits}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.logits = state["aside_logits"]
-        self.inner.restore(state)
+        self.logits = state.get("aside_logits", self.logits)  # earlier versions held no fold aside
+        super().restore(state)
 
 
 def _without(rows: Rows, aside: Tensor) -> Rows:
@@ -106,15 +138,16 @@ def _keep_statistics(backbone: nn.Module, inputs: object) -> None:
     backbone.eval()
 
 
-def fine_tune(session: Session, split: Verdict, weight: float | None) -> Verdict:
-    classifier = session.inputs.classifier
-    classifier.logit_shift.copy_(session.head_for(split).shift * session.inputs.is_tuned)
+def fine_tune(session: Session, split: Verdict, head: HeadChoice, weight: float | None) -> FineTuned | None:
+    """Returns None if the frozen head is the better. The session's classifier is left as the better one."""
+    inputs, classifier = session.inputs, session.inputs.classifier
+    assert isinstance(inputs, FrozenInputs)
     frozen = copy.deepcopy(classifier)
-    session.inputs.begin_stage_two()
-    consistency = session.rule.stage_two(session, split, weight)
-    guarded = _Guarded(session, consistency, split, frozen)
+    inputs.unfreeze()
+    partition = _RescoredByFeatures(session, split, inputs, head.shift)
+    guarded = _Guarded(session, partition, weight, head, frozen)
     with classifier.backbone.register_forward_pre_hook(_keep_statistics):
-        session.fit(guarded, lambda epoch: consistency.verdict, verdict=split)
+        session.fit(guarded, lambda epoch: partition.verdict, head_penalty=head.penalty)
     classifier.eval()
     say(
         f"Of {len(guarded.rows):,} labels held aside, wrong ones included, fine-tuning predicts "
@@ -123,12 +156,6 @@ def fine_tune(session: Session, split: Verdict, weight: float | None) -> Verdict
         f"{'fine-tuned model' if guarded.wins else 'frozen head'} is the better, and is kept."
     )
     if guarded.wins:
-        tuned = FineTuned(frozen=frozen, split=split, rows=guarded.rows, logits=guarded.logits)
-        session.remembered("fine-tuned", None, lambda: tuned)
-    else:
-        classifier.encoder.requires_grad_(False)
-    return consistency.verdict
-
-
-def fine_tuned(session: Session) -> FineTuned | None:
-    return session.remembered("fine-tuned", None, lambda: None)
+        return FineTuned(verdict=partition.verdict, frozen=frozen, rows=guarded.rows, logits=guarded.logits)
+    classifier.encoder.requires_grad_(False)
+    return None

@@ -1,20 +1,21 @@
-"""A linear head's penalty and its treatment of rare classes, by cross-validation against the verdict's soft labels.
+"""A linear head, with its penalty and its treatment of rare classes chosen by cross-validation on the soft labels.
 
-The folds keep copies and groups together. Their heads are solved exactly, which the loop's head comes close to.
+The folds keep copies and groups together. Every head is a logistic regression that is solved by L-BFGS.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from cores_star.common.console import progress
 from cores_star.common.groups import assign_folds
 from cores_star.common.verdict import Verdict
-from cores_star.methods.targets import dense_soft_labels, targets
+from cores_star.methods.soft_labels import dense_soft_labels, hedged_labels
 from cores_star.store.stacks import Stack
 
 MOST_CROSS_VALIDATED = 100_000  # a head cannot learn more images by heart
@@ -24,7 +25,8 @@ _USUAL_STRENGTH = 100
 _TEMPERATURES = np.geomspace(0.1, 3, 12).tolist()
 _BALANCES = (0.0, 0.25, 0.5, 0.75, 1.0)
 _BALANCE_COST = 0.003  # of accuracy
-_STEPS, _BIAS_SCALE, _MOST_CELLS = 15, 5.0, 2**21
+_STEPS, _FINAL_STEPS = 15, 40  # a fold's head goes on from the last penalty's, and the final one from nothing
+_BIAS_SCALE, _MOST_CELLS = 5.0, 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +40,6 @@ class HeadChoice:
     """The weights and biases of the heads that have not seen a fold."""
     folds: Tensor
 
-    def start(self, head: nn.Linear) -> None:
-        """An untrained head begins at the mean of the folds' heads, since a small set has few steps to get there."""
-        if self.heads and not head.weight.any():
-            weight, bias = (torch.stack(parts).mean(0) for parts in zip(*self.heads.values(), strict=True))
-            head.load_state_dict({"weight": weight, "bias": bias})
-
     def logits(self, fold: int, features: Stack, rows: Tensor) -> Tensor:
         """By the head that has not seen that fold, and without the shift."""
         return F.linear(_normalised(features, rows), *self.heads[fold])
@@ -53,38 +49,60 @@ def _normalised(features: Stack, rows: Tensor) -> Tensor:
     return F.layer_norm(torch.as_tensor(features[rows.numpy()]), features.shape[1:])
 
 
-class _Fold:
-    """Logistic regression on the other folds' targets."""
+class _Regression:
+    """Logistic regression on soft labels. `inputs` gives the features of some rows, which need not fit in memory."""
 
-    def __init__(self, inputs: Tensor, classes: Tensor, probabilities: Tensor, held: Tensor, count: int) -> None:
-        self.inputs, self.held, self.classes = inputs, held, classes
-        self.taught = probabilities * ~held[:, None]
-        self.weights = torch.zeros(inputs.shape[1], count)
+    def __init__(self, inputs: Callable[[slice], Tensor], classes: Tensor, taught: Tensor, count: int) -> None:
+        self.inputs, self.classes, self.taught = inputs, classes, taught
+        self.weights = torch.zeros(inputs(slice(1)).shape[1], count)
 
-    def solve(self, penalty: float) -> None:
+    def solve(self, penalty: float, steps: int = _STEPS) -> float:
+        """Goes on from the weights that it has. Returns the loss."""
         count, total = self.weights.shape[1], self.taught.sum().clamp(min=1e-6)
         penalties = F.pad(torch.full((len(self.weights) - 1, 1), penalty), (0, 0, 0, 1))  # none for the bias
-        scales = (self.inputs.square().mean(0)[:, None] / (3 * count) + penalty).rsqrt()  # for like curvatures
+        sample = self.inputs(slice(None, None, 1 + len(self.classes) // MOST_CROSS_VALIDATED))
+        size = max(_MOST_CELLS // max(count, len(self.weights) // 8), 1)
+        scales = (sample.square().mean(0)[:, None] / (3 * count) + penalty).rsqrt()  # for like curvatures
         free = (self.weights / scales).requires_grad_()
 
         def loss() -> Tensor:
             weights = free.detach() * scales
             value, gradient = (penalties * weights.square()).sum() / 2, penalties * weights
-            for rows in torch.arange(len(self.inputs)).split(max(_MOST_CELLS // count, 1)):
-                part = slice(int(rows[0]), int(rows[-1]) + 1)
-                classes, taught = self.classes[part], self.taught[part] / total
-                log_predicted = (self.inputs[part] @ weights).log_softmax(1)
+            for start in range(0, len(self.classes), size):
+                part = slice(start, start + size)
+                inputs, classes, taught = self.inputs(part), self.classes[part], self.taught[part] / total
+                log_predicted = (inputs @ weights).log_softmax(1)
                 value -= (log_predicted.gather(1, classes) * taught).sum()
                 errors = (log_predicted.exp_() * taught.sum(1, keepdim=True)).scatter_add_(1, classes, -taught)
-                gradient += self.inputs[part].T @ errors
+                gradient += inputs.T @ errors
             free.grad = gradient * scales
             return value
 
-        torch.optim.LBFGS([free], max_iter=_STEPS, tolerance_change=1e-5, line_search_fn="strong_wolfe").step(loss)
+        torch.optim.LBFGS([free], max_iter=steps, tolerance_change=1e-5, line_search_fn="strong_wolfe").step(loss)
         self.weights = free.detach() * scales
+        return float(loss())
 
-    def logits(self) -> Tensor:
-        return self.inputs[self.held] @ self.weights
+
+def _with_bias(features: Stack, rows: Tensor) -> Tensor:
+    return F.pad(_normalised(features, rows), (0, 1), value=_BIAS_SCALE)
+
+
+def _layer(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """A regression's weights, as a linear layer's weight and bias."""
+    return weights[:-1].T, _BIAS_SCALE * weights[-1]
+
+
+def solve_head(features: Stack, verdict: Verdict, choice: HeadChoice) -> tuple[dict[str, Tensor], float]:
+    """The head's weights and its loss, on the soft labels of all images, unlabelled ones included."""
+    rows = torch.arange(len(features))
+    whole = _with_bias(features, rows) if len(rows) <= MOST_CROSS_VALIDATED else None
+
+    def inputs(part: slice) -> Tensor:
+        return _with_bias(features, rows[part]) if whole is None else whole[part]
+
+    regression = _Regression(inputs, *hedged_labels(verdict), len(choice.shift))
+    loss = regression.solve(choice.penalty, _FINAL_STEPS)
+    return dict(zip(("weight", "bias"), _layer(regression.weights), strict=True)), loss
 
 
 def choose_head(features: Stack, verdict: Verdict, count: int, *, all_folds: bool = False) -> HeadChoice:
@@ -96,18 +114,19 @@ def choose_head(features: Stack, verdict: Verdict, count: int, *, all_folds: boo
     if len(rows) > MOST_CROSS_VALIDATED:
         return HeadChoice(penalty=_USUAL_STRENGTH / len(rows), shift=torch.zeros(count), heads={}, folds=fold_of)
 
-    inputs = F.pad(_normalised(features, rows), (0, 1), value=_BIAS_SCALE)
-    classes, taught = (part[rows] for part in targets(verdict))
-    folds = {n: _Fold(inputs, classes, taught, fold_of[rows] == n, count) for n in fold_of[rows].unique().tolist()}
+    inputs = _with_bias(features, rows)
+    classes, taught = (part[rows] for part in hedged_labels(verdict))
+    held = {number: fold_of[rows] == number for number in fold_of[rows].unique().tolist()}
+    folds = {n: _Regression(inputs.__getitem__, classes, taught * ~own[:, None], count) for n, own in held.items()}
     searched = dict(list(folds.items())[: math.ceil(_ENOUGH_SCORED * len(folds) / len(rows))])
-    scored = torch.cat([rows[fold.held] for fold in searched.values()])
+    scored = torch.cat([rows[held[number]] for number in searched])
     truth = dense_soft_labels(verdict, scored, count)
 
     best = math.inf
     for strength in progress(_STRENGTHS, "Choosing the head", len(_STRENGTHS), "try"):
         for fold in searched.values():
             fold.solve(strength / len(rows))
-        found = torch.cat([fold.logits() for fold in searched.values()])
+        found = torch.cat([inputs[held[number]] @ fold.weights for number, fold in searched.items()])
         error, found_temperature = least_brier(found, truth)
         if error >= best:
             break
@@ -121,7 +140,7 @@ def choose_head(features: Stack, verdict: Verdict, count: int, *, all_folds: boo
     log_sizes = (classes.flatten().bincount(taught.flatten(), count) + 1).log().float()
     full_shift = temperature * (log_sizes.mean() - log_sizes)
     balance = _balance(logits, full_shift, truth)
-    heads = {number: (weights[:-1].T, _BIAS_SCALE * weights[-1]) for number, weights in sorted(solved.items())}
+    heads = {number: _layer(weights) for number, weights in sorted(solved.items())}
     return HeadChoice(penalty=penalty, balance=balance, shift=balance * full_shift, heads=heads, folds=fold_of)
 
 

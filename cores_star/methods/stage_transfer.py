@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from cores_star.common.console import say, warn
-from cores_star.common.errors import CoresStarError
+from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.methods.base import Session
@@ -19,11 +19,21 @@ from cores_star.store.split import Split, is_authors_split, load_split, read_aut
 from cores_star.store.tensor_files import read_tensors, write_tensors
 
 
+def has_split(session: Session) -> bool:
+    """Whether the run was given one, or resumes after stage one."""
+    return bool(session.plan.split) or session.trainer.resumes("consistency")
+
+
 def write_split(session: Session, verdict: Verdict) -> None:
     path = session.folder.split
     session.runtime.on_main(lambda: _save(path, verdict, session.plan, session.data))
     _check_keeps_something(verdict, path)
     say(f"Split: {int(verdict.clean.sum()):,} of {len(verdict.clean):,} images are clean. Saved to {path}")
+    if len(lost := np.setdiff1d(verdict.labels[verdict.labelled], verdict.labels[verdict.clean])):
+        warn(
+            f"The sieve kept no image of {listed([repr(session.data.class_names[label]) for label in lost])}, so "
+            "stage two has no label to learn them from. Add --sieve.class_thresholds, or lower --sieve.beta."
+        )
 
 
 def read_split(path: Path, data: TrainingData) -> Verdict:
@@ -37,10 +47,10 @@ def write_weights(session: Session) -> None:
     session.runtime.on_main(lambda: _save_weights(session.folder.split, session.network.state_dict()))
 
 
-def starting_weights(session: Session) -> dict[str, Tensor]:
-    """Stage two's."""
+def warm_weights(session: Session) -> dict[str, Tensor] | None:
+    """Those that stage two starts from, unless it starts afresh."""
     warm = session.plan.consistency.warm_start and stage_one_weights(session.folder.split).exists()
-    return _load_weights(session.folder.split) if warm else session.inputs.fresh_weights()
+    return _load_weights(session.folder.split) if warm else None
 
 
 def earlier_splits(config: Config, out: Path | None) -> list[Path]:
@@ -56,7 +66,8 @@ def prepare_split(
         return lambda folder: None
     source = split_file(config.split)
     verdict = read_split(source, data)
-    weights = _find_weights(source, network) if config.consistency.warm_start else None
+    is_warm = config.consistency.warm_start and not config.model.frozen  # a head is solved from the split alone
+    weights = _find_weights(source, network) if is_warm else None
 
     def copy_split(folder: RunFolder) -> None:
         if weights is not None:
@@ -73,6 +84,7 @@ def _save(path: Path, verdict: Verdict, config: Config, data: TrainingData) -> N
         "class_names": data.class_names,
         "fingerprint": data.fingerprint,
         "settings": settings,
+        "requested": config.requested - {"split"},
     }
     save_split(path, Split(**vars(verdict) | origin))
 

@@ -17,6 +17,7 @@ from cores_star.models.pooling import DESCRIPTIONS
 from cores_star.report.decision_rates import decision_rates
 from cores_star.report.finding import Finding
 from cores_star.report.held_out import HeldOutScore
+from cores_star.settings.additions import method_in_words
 from cores_star.settings.config import Config
 
 _LEAST_GAIN = 0.05  # of the way from guessing to perfect
@@ -30,8 +31,6 @@ class Outcome:
     history: list[dict[str, Any]]
     score_meaning: str
     sieved: bool
-    in_sample: bool = True
-    """Whether the features were learnt from these labels."""
     estimated_accuracy: float | None = None
     agreement: float | None = None
     """Without held-out images: the balanced accuracy on the training images, against their given labels."""
@@ -61,6 +60,10 @@ class Outcome:
         return decision_rates(point, held.decided, held.verdict.labels, self.data.class_names, held.rate)
 
     @property
+    def method_in_words(self) -> str:
+        return method_in_words(self.config)
+
+    @property
     def head_in_words(self) -> str:
         head = self.head
         rare = "rare classes as they come" if not head["balance"] else f"rare classes lifted by {head['balance']:.0%}"
@@ -69,7 +72,7 @@ class Outcome:
 
     @property
     def may_have_learnt_the_noise(self) -> bool:
-        return self.in_sample and not self.sieved
+        return not (self.config.model.frozen or self.sieved)
 
     @cached_property
     def remarks(self) -> dict[int, str]:
@@ -98,7 +101,7 @@ class Outcome:
                 "images; then try --preset pretrained, more epochs or a lower learning rate."
             )
         else:
-            preset = "pretrained" if self.in_sample else "pretrained-large"
+            preset = "pretrained-large" if self.config.model.frozen else "pretrained"
             found += verdict_doubts(self.verdict, f"Try --preset {preset}, another --model.name, or more images.")
         return found
 

@@ -87,8 +87,7 @@ def train(
     elif chosen.get("model.name") == CUSTOM_MODEL:
         raise CoresStarError("A custom model needs an instance as `network`.")
     out = None if out is None else Path(out)
-    # A program often gives one dictionary of settings to several networks or methods.
-    config = resolve_run(recipe, chosen, None, out, resume, unused="warn")
+    config = resolve_run(recipe, chosen, None, out, resume)
     given = None if in_files else from_memory(images, labels, test, class_names, groups)
     folder, metrics = run(config, out, resume, given=given, network=network)
     return Run(folder, metrics, load_model(folder, network))

@@ -11,12 +11,12 @@ import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.batching import shuffled
 from cores_star.engine.evaluation import per_image
 from cores_star.methods.base import Session
-from cores_star.methods.fine_tuning import fine_tuned
-from cores_star.methods.targets import dense_soft_labels
+from cores_star.methods.head_search import HeadChoice
+from cores_star.methods.on_backbone import BackboneResult
+from cores_star.methods.soft_labels import dense_soft_labels
 from cores_star.models.operating_point import TO_A_PERSON
 from cores_star.run.requirements import label_doubts, operating_point
 
@@ -31,12 +31,11 @@ class Calibration:
     warnings: list[str]
 
 
-def calibrate(session: Session, verdict: Verdict) -> Calibration | None:
-    """Gives the session's classifier its temperature and thresholds, if it has predictions out of fold."""
-    classifier, tuned = session.inputs.classifier, fine_tuned(session)
-    if not (tuned or session.inputs.is_linear):
-        return None
-    rows, logits = (tuned.rows, tuned.logits) if tuned else _out_of_fold(session, verdict)
+def calibrate(session: Session, result: BackboneResult) -> Calibration:
+    """Gives the session's classifier its temperature and thresholds."""
+    # The split, since a fine-tuned model's own re-scoring echoes it and would flatter it.
+    classifier, tuned, verdict = session.inputs.classifier, result.fine_tuned, result.split
+    rows, logits = (tuned.rows, tuned.logits) if tuned else _out_of_fold(session, result.head)
     logits, truth = logits + classifier.logit_shift.cpu(), dense_soft_labels(verdict, rows, session.classes)
     right = float(truth.gather(1, logits.argmax(1, keepdim=True)).sum())
     temperature = _temperature(logits, (right + 1) / (len(rows) + 2))  # a run of successes is no proof of certainty
@@ -58,21 +57,10 @@ def _temperature(logits: Tensor, accuracy: float) -> float:
     return math.exp(minimize_scalar(gap, bounds=(-limit, limit), method="bounded").x)
 
 
-def _out_of_fold(session: Session, verdict: Verdict) -> tuple[Tensor, Tensor]:
-    choice, features = session.head_for(verdict), session.inputs.head_features()
-    sample = shuffled(torch.from_numpy(verdict.labelled.nonzero()[0]), torch.Generator().manual_seed(0))[:_MOST_SCORED]
-    own = per_image(lambda batch, _: session.network(batch), session.views, session.runtime, sample)
+def _out_of_fold(session: Session, choice: HeadChoice) -> tuple[Tensor, Tensor]:
     if not choice.heads:  # too many images to learn by heart
-        return sample, own
-    # Their training is not quite that of the model's head, so each is given that one's scale.
-    rows, logits = [], []
-    for fold in choice.heads:
-        seen = choice.folds[sample] != fold
-        scale = _spread(own[seen]) / _spread(choice.logits(fold, features, sample[seen])) if seen.any() else 1.0
-        rows.append((choice.folds == fold).nonzero()[:, 0])
-        logits.append(choice.logits(fold, features, rows[-1]) * scale)
-    return torch.cat(rows), torch.cat(logits)
-
-
-def _spread(logits: Tensor) -> Tensor:
-    return logits.std(1).mean().clamp(min=1e-12)
+        sample = shuffled((choice.folds >= 0).nonzero()[:, 0], torch.Generator().manual_seed(0))[:_MOST_SCORED]
+        return sample, per_image(lambda batch, _: session.network(batch), session.views, session.runtime, sample)
+    rows = {fold: (choice.folds == fold).nonzero()[:, 0] for fold in choice.heads}
+    logits = [choice.logits(fold, session.inputs.head_features(), own) for fold, own in rows.items()]
+    return torch.cat(list(rows.values())), torch.cat(logits)

@@ -13,14 +13,12 @@ from cores_star.methods.base import Session
 _SAMPLE, _FEWEST_A_CLASS = 1000, 10
 
 
-def familiarise(session: Session, audited: AuditInputs) -> None:
-    """A network that knows only these classes sees one of them in everything, and is left as it is."""
-    if session.inputs.in_sample:
-        return
+def familiarise(session: Session, audited: AuditInputs, *, features_moved: bool) -> None:
+    """For a pretrained backbone. A network that knows only these classes would see one of them in everything."""
     classifier, labels, clean = session.inputs.classifier, session.data.labels, audited.verdict.clean
-    if session.inputs.is_linear:
+    if not features_moved:
         features, likeness = audited.features, audited.typicality[1]
-    else:  # fine-tuning has moved the features
+    else:
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
         ranks = rank_within(torch.from_numpy(np.where(clean, labels + 1, 0)), order)
         rows = (torch.from_numpy(clean) & (ranks < max(_SAMPLE // session.classes, _FEWEST_A_CLASS))).nonzero()[:, 0]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,53 +15,40 @@ from cores_star.engine.inputs import Inputs
 from cores_star.methods.adaptive.examination import Examination
 from cores_star.methods.adaptive.judge import save_judge
 from cores_star.methods.base import Session
-from cores_star.methods.fine_tuning import fine_tuned
+from cores_star.methods.on_backbone import BackboneResult
 from cores_star.methods.registry import METHODS
 from cores_star.models.classifier import save_model
 from cores_star.report.held_out import HeldOutScore
 from cores_star.report.outcome import Outcome
-from cores_star.run.calibration import calibrate
-from cores_star.run.familiarity import familiarise
-from cores_star.run.feature_choice import load_choice
+from cores_star.run import model_findings
 from cores_star.run.label_next import label_next
 from cores_star.run.scoring import Scorer, class_accuracies
-from cores_star.store.run_folder import chosen_features
 from cores_star.store.stacks import Stack
 
 _AGREEMENT_IMAGES = 5000
 
 
-def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Callable[[], Outcome]:
+def gather_findings(result: Verdict | BackboneResult, session: Session, scorer: Scorer) -> Callable[[], Outcome]:
     """Does the work that all processes share. The result does the rest, and is for the main process alone."""
-    inputs, held_out, data = session.inputs, scorer.held_out, scorer.data
+    inputs, data = session.inputs, scorer.data
+    solved = result if isinstance(result, BackboneResult) else None
+    verdict = result.verdict if isinstance(result, BackboneResult) else result
     verdict = session.with_alternatives(verdict).trusting(data.trusted)
-    sieved = METHODS[session.plan.method].stages > 0
-    # A fine-tuned model's review echoes it and would flatter it, and its head was chosen for the split.
-    tuned = fine_tuned(session)
-    reference = tuned.split if tuned else verdict
-    calibration = calibrate(session, reference) if sieved and reference.probabilities is not None else None
-    head = _head(session, reference) if sieved and inputs.is_tuned else {}
     examination: Examination | None = session.rule.examine(session) if session.rule.examine else None
     say("Auditing the images.")
-    held_features = held_out.features() if held_out else None
-    audited = AuditInputs(
-        data=data,
-        verdict=verdict,
-        features=inputs.output_features() if inputs.is_tuned else session.features(),
-        in_sample=inputs.in_sample,
-        held_out_features=held_out.output_features() if held_out and inputs.is_tuned else held_features,
-        held_out_predictions=scorer.predictions() if held_out else None,
-    )
-    compared = audited.features if inputs.in_sample else inputs.head_features()
-    familiarise(session, audited)
-    agreement = None if held_out else _agreement(session)
+    if session.plan.model.frozen:
+        model = model_findings.on_backbone(verdict, solved, session, scorer)
+    else:
+        model = model_findings.from_scratch(verdict, session, scorer)
+    audited, calibration, held_features = model.audited, model.calibration, model.held_out_features
+    agreement = None if scorer.held_out else _agreement(session)
     score = None if held_features is None else _score(session, scorer, examination, held_features, audited)
 
     def finish() -> Outcome:
         if examination:
             save_judge(session.folder.rule, examination.judge)
-        if examination and tuned:
-            save_model(session.folder.frozen_model, tuned.frozen)  # the rule reads its features
+        if examination and model.replaced:
+            save_model(session.folder.frozen_model, model.replaced)
         findings = audit(audited)
         marked = np.isin(np.arange(len(data)), [row for finding in findings.values() for row in finding.remarks])
         return Outcome(
@@ -71,33 +57,21 @@ def gather_findings(verdict: Verdict, session: Session, scorer: Scorer) -> Calla
             verdict=verdict,
             history=session.trainer.history,
             score_meaning=session.rule.score_meaning,
-            sieved=sieved,
-            in_sample=inputs.in_sample,
+            sieved=METHODS[session.plan.method].stages > 0,
             estimated_accuracy=calibration.accuracy if calibration else None,
             agreement=agreement,
             findings=findings,
             typicality=np.where(verdict.clean, audited.typicality[0], -np.inf),
             held_out=score() if score else None,
-            head=head,
+            head=model.head,
             annotators=examination.annotators if examination else [],
-            label_next=label_next(verdict, compared, data.trusted | marked, session.plan.budget),
+            label_next=label_next(verdict, model.compared, data.trusted | marked, session.plan.budget),
             operating_point=inputs.classifier.spec.operating_point,
             left_to_a_person=calibration.left_to_a_person if calibration else None,
             warnings=calibration.warnings if calibration else [],
         )
 
     return finish
-
-
-def _head(session: Session, verdict: Verdict) -> dict[str, Any]:
-    features, head = load_choice(chosen_features(session.folder.split)), session.head_for(verdict)
-    return {
-        "features": features.pooling,
-        "feature_scores": features.scores,
-        "penalty": head.penalty,
-        "balance": head.balance,
-        "fine_tuned": not session.inputs.is_linear,
-    }
 
 
 def _score(

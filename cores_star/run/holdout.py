@@ -39,7 +39,7 @@ def copies_together(
     if not np.isin(groups[drawn], groups[~drawn & data.labelled]).any():
         return drawn
     rows = np.arange(len(data))
-    held = np.isin(rows, validation_rows(rows, data.labels, groups, config.data.held_share, config.data_seed))
+    held = np.isin(rows, validation_rows(rows, data.labels, groups, config.data.holdout, config.data_seed))
     if not held.any():
         raise CoresStarError(
             "Nothing can be held out: each group of near copies holds all of a class. Add other images, name a test "
@@ -73,7 +73,7 @@ def _backbone_output(config: Config, data: TrainingData, drawn: np.ndarray, runt
     """The run then finds it in the cache."""
     plan = make_plan(config, int((data.labelled & ~drawn).sum()), data.classes)
     classifier = build_classifier(plan, data, "sieve").to(runtime.device)
-    pooled = FeatureCache(classifier, plan.augment, runtime).views(data.images, plan.model.embedding)
+    pooled = FeatureCache(classifier, runtime).views(data.images, plan.model.embedding)
     return pooled.mapped(lambda features: features[..., : classifier.spec.output_features]).features
 
 

@@ -29,7 +29,7 @@ class ModelInputs:
         self.classifier = self.widest = build_classifier(plan, data, "sieve", network).to(runtime.device)
         self.choice: FeatureChoice | None = None
         if plan.model.frozen:
-            self.cache = FeatureCache(self.classifier, plan.augment, runtime)
+            self.cache = FeatureCache(self.classifier, runtime)
             self.key = f"{self.cache.home.name} {plan.model.features}"
             # Weights that were trained on one projection are of no use on another.
             saved = next(filter(Path.exists, map(chosen_features, earlier_splits(plan, out))), None)

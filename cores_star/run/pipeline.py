@@ -41,9 +41,9 @@ def run(
         session, scorer = open_session(plan, data, network, out, resume, runtime, stack, on_start)
         started -= sum(record["seconds"] for record in session.trainer.history)
 
-        verdict = METHODS[plan.method].load()(session)
+        result = METHODS[plan.method].load()(session)
 
-        finish = gather_findings(verdict, session, scorer)
+        finish = gather_findings(result, session, scorer)
 
         def write() -> dict[str, Any]:
             outcome = finish()

@@ -30,6 +30,7 @@ from cores_star.run.model_inputs import ModelInputs
 from cores_star.run.requirements import check_requirements
 from cores_star.run.resolve import check_unchanged, make_plan
 from cores_star.run.scoring import Scorer
+from cores_star.settings.additions import method_in_words
 from cores_star.settings.config import Config
 from cores_star.settings.flat import settings_of
 from cores_star.settings.plan import Plan
@@ -43,9 +44,10 @@ _SECONDS_TO_APPEAR = 70  # NFS may take a minute to show another node's file
 def read_data(
     config: Config, given: TrainingData | None, out: Path | None, runtime: Runtime
 ) -> tuple[TrainingData, Plan]:
+    say(f"Preset {config.preset}, {method_in_words(config)}")
     say(
-        f"Preset {config.preset}, method {config.method}, model {config.model.name}, on {runtime.device.type}: "
-        f"{runtime.world_size} x {torch.get_num_threads()} threads, mixed precision {choose_precision(config)}"
+        f"Model {config.model.name}, on {runtime.device.type}: {runtime.world_size} x {torch.get_num_threads()} "
+        f"threads, mixed precision {choose_precision(config)}"
     )
     tracker_names(config.log_with)  # an unknown one is refused before the data is read
     data = load_data(config, given, partial(copies_together, config, out, runtime))
@@ -116,6 +118,8 @@ def _open_trainer(
     if resumed:
         steps = f" and {resumed.within['steps']:,} steps" if resumed.within else ""
         say(f"Resuming after epoch {len(history)}{steps}.")
+        if resumed.is_from_earlier_release:
+            say("An earlier release wrote this checkpoint. The run goes on by today's method, as named above.")
     elif resume:
         say("No checkpoint to resume: starting afresh.")
     board = Board(folder.tensorboard if runtime.is_main else None, len(history))

@@ -1,17 +1,17 @@
 """Combine the sources of settings. Later wins: preset, recipe, split, config file, resumed run, flags."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, look_up
 from cores_star.methods.registry import METHODS, RULES
 from cores_star.run.unused_flags import refuse_unused, unused_flags
 from cores_star.settings.config import Config, Preset
-from cores_star.settings.flat import Settings, build_config, check_settings, settings_of
+from cores_star.settings.flat import Settings, StoredSettings, build_config, check_settings, settings_of
 from cores_star.settings.plan import Plan
-from cores_star.settings.presets import fit_to_data, preset_settings, usual_preset
+from cores_star.settings.presets import preset_settings, scaled_to_data, usual_preset
 from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
@@ -26,8 +26,18 @@ _PATHS = (
     "split",
 )
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
-_FREE_ON_RESUME = (*_PATHS, "threads", "compile", "checkpoint_seconds", "log_with")
-_MOST_POOLED = 100_000  # all the features to choose from take seven times the room
+_FREE_ON_RESUME = (*_PATHS, "threads", "compile", "checkpoint_seconds", "log_with", "mixed_precision")
+# Other settings follow from these, unless they are requested.
+_DECIDING = (
+    "preset",
+    "model.name",
+    "model.frozen",
+    "model.fine_tune",
+    "sieve.rule",
+    "sieve.optimiser.kind",
+    "consistency.optimiser.kind",
+)
+_NOTHING_STORED = StoredSettings({}, frozenset())
 
 
 def resolve_run(
@@ -37,9 +47,9 @@ def resolve_run(
     out: Path | None,
     resume: bool,
     *,
-    unused: Literal["refuse", "warn", "allow"] = "refuse",
+    check_unused: bool = True,
 ) -> Config:
-    """`unused` says what becomes of flags that can have no effect."""
+    """With `check_unused`, flags that can have no effect are refused."""
     if out is not None:
         RunFolder(out).check_free(resume)
     elif resume:
@@ -47,19 +57,20 @@ def resolve_run(
     resumed_config = RunFolder(out).config if out and RunFolder(out).config.exists() else None
     flags = _with_launcher_choices(flags)
     check_settings(flags)
-    from_file = read_config(config_file)[0] if config_file else {}
-    resumed = read_config(resumed_config)[0] if resumed_config else {}
-    split = None if resumed else (from_file | flags).get("split")
-    from_split = _split_settings(Path(split)) if split else {}
-    stage_one = {
-        name: value for name, value in from_split.items() if name.startswith("sieve.") and name != "sieve.rule"
-    }
-    inherited = from_split | resumed | from_file
+    from_file = read_config(config_file)[0] if config_file else _NOTHING_STORED
+    resumed = read_config(resumed_config)[0] if resumed_config else _NOTHING_STORED
+    split = None if resumed_config else (from_file.values | flags).get("split")
+    from_split = _split_settings(Path(split)) if split else _NOTHING_STORED
+    # The split is the record of a stage one that has run, on data that cannot change.
+    stage_one = {name: value for name, value in _beginning(from_split.values, "sieve.").items() if name != "sieve.rule"}
+    changes = _inherited(from_file, flags) | flags
+    inherited = _inherited(from_split, changes) | _beginning(from_split.values, "data.")
+    inherited |= _inherited(resumed, {}) | _inherited(from_file, flags)
     _check_same_data_set(recipe, inherited, split or config_file or resumed_config)
-    if not resumed:
-        inherited = _still_fitting(inherited, flags)
 
     chosen = recipe | inherited | stage_one | flags
+    given = {name for name, value in flags.items() if value is not None}
+    requested = (from_split.requested | from_file.requested | resumed.requested).union(recipe, given)
     _resolved(chosen, chosen.get("preset") or "fast", flags)  # finds mistakes before torch is imported
     preset = chosen.get("preset") or _default_preset(chosen)
     config = _resolved(chosen, preset, flags)
@@ -79,20 +90,23 @@ def resolve_run(
 
         chosen = chosen | {"model.fine_tune": has_gpu() and METHODS[config.method].stages == 2}
         config = _resolved(chosen, preset, flags)
-    if unused != "allow" and not resumed:
+    if check_unused and not resumed_config:
         otherwise = settings_of(Config()) | preset_settings(preset, chosen) | recipe | inherited | stage_one
-        refuse_unused(unused_flags(config, flags, otherwise), stage_one, strict=unused == "refuse")
-    return config
+        refuse_unused(unused_flags(config, flags, otherwise), stage_one)
+    return replace(config, requested=requested)
 
 
-def _still_fitting(inherited: Settings, flags: Settings) -> Settings:
-    """Without the settings that followed from a choice which the flags now make otherwise."""
-    changed = {name for name, value in flags.items() if value is not None and inherited.get(name) not in (None, value)}
-    if "preset" in changed:
-        return {name: value for name, value in inherited.items() if name.startswith(("data.", "noise.", "seed"))}
-    if "model.fine_tune" in changed:  # a head's learning rate would spoil a backbone
-        return {name: value for name, value in inherited.items() if not name.startswith("consistency.")}
-    return inherited
+def _inherited(stored: StoredSettings, changes: Settings) -> Settings:
+    """An earlier run's settings. If `changes` decide otherwise, only those that it requested, as in a fresh run."""
+    values, requested = stored
+    if any(changes.get(name) not in (None, values[name]) for name in _DECIDING if name in values):
+        return {name: value for name, value in values.items() if name in requested or name == "preset"}
+    # What the earlier machine's hardware chose may be very slow on this one.
+    return {name: value for name, value in values.items() if name in requested or name != "mixed_precision"}
+
+
+def _beginning(settings: Settings, prefix: str) -> Settings:
+    return {name: value for name, value in settings.items() if name.startswith(prefix)}
 
 
 def _default_preset(chosen: Settings) -> Preset:
@@ -132,16 +146,13 @@ def make_plan(config: Config, images: int, classes: int, unlabelled: int = 0) ->
     from cores_star.engine.embedding import fastest_embedding
     from cores_star.engine.runtime import choose_precision
 
-    defaults = {"model.features": "raw"} | RULES[config.sieve.rule].load().defaults(config, classes)
-    if defaults["model.features"] == "auto" and images > _MOST_POOLED:
-        defaults["model.features"] = "output"
-    defaults = defaults | {"mixed_precision": choose_precision(config), "model.fine_tune": False}
-    defaults |= {"model.embedding": fastest_embedding(images) if config.model.frozen else "fp32"}
-    return fit_to_data(config, images, unlabelled, defaults)
+    embedding = fastest_embedding(images) if config.model.frozen else "fp32"
+    machine = {"mixed_precision": choose_precision(config), "model.embedding": embedding}
+    return scaled_to_data(config, images, unlabelled, classes, machine)
 
 
 def check_unchanged(config: Config, saved_config: Path) -> None:
-    saved, now = read_config(saved_config)[0], settings_of(config)
+    saved, now = read_config(saved_config)[0].values, settings_of(config)
     changes = [
         f"--{name} was {value}, now {now[name]}"
         for name, value in saved.items()
@@ -164,15 +175,14 @@ def _with_launcher_choices(flags: Settings) -> Settings:
     return launcher | flags
 
 
-def _split_settings(path: Path) -> Settings:
+def _split_settings(path: Path) -> StoredSettings:
     from cores_star.store.split import is_authors_split, load_split  # NumPy would slow down --help
 
     if is_authors_split(path):
-        return {}
-    settings = dict(load_split(path).settings)
-    if settings.get("method") == "cores":
-        settings |= {"method": "star"}
-    return settings
+        return _NOTHING_STORED
+    split = load_split(path)
+    going_on = {"method": "star"} if split.settings.get("method") == "cores" else {}
+    return StoredSettings(split.settings | going_on, split.requested)
 
 
 def _check_same_data_set(recipe: Settings, inherited: Settings, source: object) -> None:
@@ -205,9 +215,9 @@ def _check_combination(config: Config) -> None:
         )
     if data.name == "images" and not data.root:
         raise CoresStarError("Say where the images are: --data.root with a folder of class folders, or a table.")
-    if data.name != "images" and (data.test or data.held_share):
-        raise CoresStarError(f"--data.test and --data.validation are for images_star, not for {data.name}. Drop them.")
+    if data.name != "images" and (data.test or data.holdout):
+        raise CoresStarError(f"--data.test and --data.holdout are for images_star, not for {data.name}. Drop them.")
     if data.test_images and not data.test:
         raise CoresStarError("--data.test_images is the folder of --data.test's images. Add that table, or drop it.")
-    if data.test and data.held_share:
-        raise CoresStarError("--data.validation stands in for a missing test set. Drop it or --data.test.")
+    if data.test and data.holdout:
+        raise CoresStarError("--data.holdout stands in for a missing test set. Drop it or --data.test.")

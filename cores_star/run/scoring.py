@@ -12,7 +12,6 @@ from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
-from cores_star.engine.objective import Objective
 from cores_star.store.tensor_files import digest
 
 # Held-out images scored after an epoch that is not a stage's last. This share of the training images costs about 3%.
@@ -57,15 +56,15 @@ class Scorer:
             self._known[key] = self.held_out.predictions()
         return self._known[key]
 
-    def observe(self, objective: Objective, epoch: int, verdict: Verdict | None) -> dict[str, Any]:
-        figures = self._accuracy(quick=epoch < objective.epochs - 1)
-        return figures | self._sieve_quality(objective.name, verdict) if verdict else figures
+    def observe(self, stage: str, is_last: bool, verdict: Verdict | None) -> dict[str, Any]:
+        figures = self._accuracy(quick=not is_last)
+        return figures | self._sieve_quality(stage, verdict) if verdict else figures
 
     def _accuracy(self, *, quick: bool) -> dict[str, Any]:
         if self.held_out is None or self.data.held_out is None:
             return {}
         count, (fewest, most) = len(self.data.held_out.labels), _CURVE_IMAGES
-        sample = most if self.held_out.is_linear else min(max(round(_CURVE_SHARE * len(self.data)), fewest), most)
+        sample = min(max(round(_CURVE_SHARE * len(self.data)), fewest), most)
         index = torch.linspace(0, count - 1, min(count, sample)).long() if quick else torch.arange(count)
         predicted = self.held_out.predictions(index) if quick else self.predictions()
         labels = self.data.held_out.labels[index.numpy()]

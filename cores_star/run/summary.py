@@ -5,7 +5,7 @@ from typing import Any
 from cores_star.common.console import counted, duration
 from cores_star.common.errors import listed
 from cores_star.report.outcome import Outcome
-from cores_star.settings.thawing import ThawedBudget
+from cores_star.settings.fine_tuning_budget import FineTuningBudget
 from cores_star.store.run_folder import RunFolder
 
 _CLASSES_SHOWN, _LOWEST_SHOWN = 12, 3
@@ -73,7 +73,7 @@ def _model(outcome: Outcome) -> dict[str, str]:
         lines["Model"] = outcome.head_in_words
     if outcome.head and not model.fine_tune and outcome.config.method == "star":
         labelled = int(outcome.data.labelled.sum())
-        minutes = ThawedBudget(labelled, len(outcome.data) - labelled, model.input_size).minutes
+        minutes = FineTuningBudget(labelled, len(outcome.data) - labelled, model.input_size).minutes
         lines["To try for a better one"] = f"--model.fine_tune True; some {minutes} minutes on two cores"
     if point := outcome.operating_point:
         lines["Set to"] = f"{'; '.join(point.promises)}. It leaves about {outcome.left_to_a_person:.0%} to a person."

@@ -82,7 +82,7 @@ def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
     if folder.metrics.exists() and (run.is_dir() or run.name == folder.model.name):
         with reading(folder.metrics, "metrics file", "Export a copy of model.safetensors instead."):
             metrics = json.loads(folder.metrics.read_bytes())
-        settings = read_config(folder.config)[0]
+        settings = read_config(folder.config)[0].values
         training = [f"Method {settings['method']}, {settings['sieve.rule']} rule, seed {settings['seed']}.", ""]
         if accuracy := metrics.get("held_out", {}).get("accuracy"):
             training.append(f"- **Held-out accuracy without leaks: {Rate(**accuracy)}**")

@@ -24,22 +24,22 @@ class Entry:
 
 
 CUSTOM_MODEL = "custom"
-_TRAINED = ("consistency.reviews",)  # only features that change are scored again
-_FROZEN = ("model.input_size", "model.features", "model.thawed_blocks", "augment.cached_views", "augment.cached_images")
+_PRETRAINED = ("model.input_size", "model.features")
+_FROM_SCRATCH = ("consistency.aligned", "consistency.tolerance", "consistency.warm_start")
 
 # Each target takes the images' channels and side, the number of classes, and --model.width.
 NETWORKS = {
-    "fastnet": Entry("fastnet", "cores_star.models.fastnet:FastNet", (*_TRAINED, "model.width")),
-    "fastresnet": Entry("fastresnet", "cores_star.models.fastnet:FastResNet", (*_TRAINED, "model.width")),
-    "resnet18": Entry("resnet18", "cores_star.models.resnet:resnet18", _TRAINED),
-    "resnet34": Entry("resnet34", "cores_star.models.resnet:resnet34", _TRAINED),
+    "fastnet": Entry("fastnet", "cores_star.models.fastnet:FastNet", (*_FROM_SCRATCH, "model.width")),
+    "fastresnet": Entry("fastresnet", "cores_star.models.fastnet:FastResNet", (*_FROM_SCRATCH, "model.width")),
+    "resnet18": Entry("resnet18", "cores_star.models.resnet:resnet18", _FROM_SCRATCH),
+    "resnet34": Entry("resnet34", "cores_star.models.resnet:resnet34", _FROM_SCRATCH),
 }
 FAST_NETWORKS = ("fastnet", "fastresnet")
 MODEL_KINDS = NETWORKS | {
-    CUSTOM_MODEL: Entry("your own network", reads=_TRAINED),
-    "backbone": Entry("a backbone that is trained whole", reads=(*_TRAINED, "model.input_size")),
-    "frozen": Entry("a frozen backbone", reads=_FROZEN),
-    "thawed": Entry("a backbone that stage two thaws", reads=(*_TRAINED, *_FROZEN)),
+    CUSTOM_MODEL: Entry("your own network", reads=_FROM_SCRATCH),
+    "backbone": Entry("a backbone that is trained whole", reads=(*_FROM_SCRATCH, "model.input_size")),
+    "frozen": Entry("a frozen backbone", reads=_PRETRAINED),
+    "fine-tuned": Entry("a backbone that stage two fine-tunes", reads=(*_PRETRAINED, "model.thawed_blocks")),
 }
 
 _READING_TABLES = (

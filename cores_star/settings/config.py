@@ -42,10 +42,8 @@ class DataConfig(Section):
     """Decisions exported from a report. Confirmed labels are trusted, and dropped images left out."""
     limit: int | None = None
     """Train on a seeded subset of this many images."""
-    validation: float = 0.0
-    """Share of own images to hold out when there is no test set. Their labels are noisy too."""
     holdout: float = 0.0
-    """Another name for --data.validation."""
+    """Share of own images to hold out when there is no test set. Their labels are noisy too."""
     copies_together: bool = True
     """Hold out near copies together, so that none is both trained on and scored."""
     seed: int | None = None
@@ -87,18 +85,11 @@ class DataConfig(Section):
 
     def _check(self) -> None:
         _within("data.limit", self.limit, 2, 10**9)
-        _within("data.validation", self.validation, 0, 0.5)
         _within("data.holdout", self.holdout, 0, 0.5)
-        if self.validation and self.holdout not in (0, self.validation):
-            raise CoresStarError("--data.holdout is another name for --data.validation. Give only one.")
         if self.class_level == 0:
             raise CoresStarError("--data.class_level counts from 1 for the top folder, or from -1 for the innermost.")
         _within("data.image_size", self.image_size, 8, 1024)
         _within("data.seed", self.seed, 0, 2**63, below=True)
-
-    @property
-    def held_share(self) -> float:
-        return self.validation or self.holdout
 
 
 @section
@@ -130,11 +121,11 @@ class ModelConfig(Section):
     """A frozen backbone's arithmetic for the training images. None: the fastest that the device has."""
     features: Literal["auto", "output", "patches", "layers", "raw"] | None = None
     """What a frozen backbone gives the head. output: its own. patches: also the last block's mean and maximum. layers:
-    also two middle blocks'. auto: the best by cross-validation. raw: output, with an untuned head. None: the rule's."""
+    also two middle blocks'. auto: the best by cross-validation. raw: output, not whitened. None: by the set's size."""
     fine_tune: bool | None = None
-    """The thorough effort, of up to an hour on two cores: stage two thaws a frozen backbone. None: on a GPU."""
+    """The thorough effort, of up to an hour on two cores: stage two unfreezes the backbone. None: on a GPU."""
     thawed_blocks: int | None = 4
-    """How many of its last blocks. None: all of it, and it is kept even if the frozen one scores better."""
+    """How many of its last blocks. None: all of it."""
     mirror: bool = True
     """Predict from each image and its mirror image, unless flips are off or the backbone is frozen."""
 
@@ -159,7 +150,7 @@ class ModelConfig(Section):
             return self.name
         if not self.frozen:
             return "backbone"
-        return "thawed" if self.fine_tune else "frozen"
+        return "fine-tuned" if self.fine_tune else "frozen"
 
 
 @section
@@ -174,16 +165,10 @@ class AugmentConfig(Section):
     """Side of the strong view's cutout, as a share of the image's."""
     flip: bool = True
     """Mirror images at random. Turn it off for digits and text."""
-    cached_views: int | None = None
-    """Strong views per image that a frozen backbone embeds. 0: the unchanged image. None: the rule's choice."""
-    cached_images: int = 1000
-    """How many images get those views. The others borrow the change that a view makes to the features."""
 
     def _check(self) -> None:
         _within("augment.padding", self.padding, 0, 0.5)
         _within("augment.cutout", self.cutout, 0, 1, below=True)
-        _within("augment.cached_views", self.cached_views, 0, 32)
-        _within("augment.cached_images", self.cached_images, 1, 10**9)
 
 
 @section
@@ -197,7 +182,7 @@ class OptimiserConfig(Section):
     momentum: float = 0.6
     """Nesterov momentum of sgd and muon."""
     weight_decay: float | None = None
-    """Of sgd and adamw. None: 0, or for a frozen backbone's head, from the number of images."""
+    """Of sgd and adamw. None: 0."""
     schedule: Literal["step", "cosine", "linear"] = "linear"
     """step divides the rate by 10 halfway; the others end at 0."""
     warmup: float = 0.05
@@ -205,7 +190,8 @@ class OptimiserConfig(Section):
     clip: float | None = None
     """Largest gradient norm."""
     average: float = 0.0
-    """The weights are averaged over this share of the stage, to judge labels by and as its result. 0: they are not."""
+    """The weights are averaged over this share of the stage. The average is the stage's result, and in stage two the
+    teacher that predicts the weak views. 0: no average."""
 
     def check(self, stage: str) -> None:
         _within(f"{stage}.optimiser.learning_rate", self.learning_rate, 0, float("inf"), below=True)
@@ -218,7 +204,7 @@ class OptimiserConfig(Section):
 
 @section
 class SieveConfig(Section):
-    """Stage one. Its batch size and optimiser also serve the baselines."""
+    """Stage one. Its batch size, views and optimiser also serve the baselines."""
 
     rule: str = "adaptive"
     """A name in methods.registry.RULES."""
@@ -227,7 +213,7 @@ class SieveConfig(Section):
     batch_size: int | None = None
     """Over all processes. None: from the preset and the number of images."""
     beta: float | None = None
-    """Full strength of the regulariser; 0 gives the CE sieve. None: the rule's choice."""
+    """Full strength of the regulariser; 0 gives the CE sieve. None: from the rule and the number of classes."""
     regulariser: Literal["confidence", "entropy"] = "confidence"
     """entropy is the poster's comparison."""
     prior_power: float = 1.0
@@ -236,8 +222,12 @@ class SieveConfig(Section):
     """Share of the stage after which beta starts to rise."""
     ramp_end: float = 0.4
     """Share of the stage at which beta is fully on."""
-    start: float | None = None
-    """Share of the stage after which samples can be rejected. None: the rule's choice, or from the number of images."""
+    start: float = 0.31
+    """Share of the stage after which samples can be rejected."""
+    class_thresholds: bool = True
+    """Give each class a threshold of its own, in the sieve and in re-scoring, so that none is sieved away."""
+    strong_views: bool = False
+    """Train on strong views instead of weak ones, which puts off memorising."""
     split_at: float = 1.0
     """Share of the stage at which the split is taken."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
@@ -264,23 +254,29 @@ class ConsistencyConfig(Section):
     """The clean batch, over all processes. The corrupted batch follows from the split."""
     weight: float | None = None
     """Weight of the consistency loss. None: from the split."""
-    targets: Literal["verdict", "weak-view", "blend", "posterior"] = "weak-view"
-    """What the adaptive rule teaches of the corrupted part. verdict: its soft labels, on the clean batch's kind of
-    view, for short runs. weak-view: those labels, and a weak view for what they leave open, on strong views.
-    blend: the sharpened mean of those labels and a weak view, for fine-tuning.
-    posterior: a weak view's prediction, weighed by the given label; for long runs, with mixup and a soft clean part."""
+    temperature: float = 0.5
+    """The weak view's logits are divided by this, which sharpens the target. 1: as in the paper."""
+    label_weight: float = 1.0
+    """The target is multiplied by P(given label | class) to this power. 0: the label is unused, as in the paper."""
+    aligned: bool = True
+    """At each re-scoring, shift the logits so that the predicted classes have their estimated sizes."""
     warm_start: bool = True
     """Start from stage one's weights."""
     strong_clean: bool = False
     """Give the clean batch the strong view instead of the weak one."""
     reviews: int = 3
-    """How often the adaptive rule re-scores every label, unless the features stay frozen."""
+    """How often every label is re-scored, and the split drawn again. 0: the split stays, as in the paper."""
+    tolerance: float = 1.5
+    """Re-scoring rejects a label whose logit trails the best class's by more than this."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
     def _check(self) -> None:
         _within("consistency.epochs", self.epochs, 1, 10**6)
         _within("consistency.batch_size", self.batch_size, 2, 10**6)
         _within("consistency.weight", self.weight, 0, 1000)
+        _within("consistency.temperature", self.temperature, 0.05, 10)
+        _within("consistency.label_weight", self.label_weight, 0, 10)
+        _within("consistency.tolerance", self.tolerance, 0, 100)
         _within("consistency.reviews", self.reviews, 0, 10**6)
         self.optimiser.check("consistency")
 
@@ -342,7 +338,8 @@ class Config(Section):
     split: str | None = None
     """Run stage two alone, from a split.npz or the authors' *_noise_pred.npy."""
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
-    """None: the launcher's choice; failing that, bf16 or fp16 for the full preset on a GPU, otherwise no."""
+    """None: the launcher's choice. Failing that, bf16 or fp16 for the full preset and fine-tuning on a GPU, and bf16
+    for fastnet and fastresnet on a CPU that has it."""
     accumulation: int = 1
     """Cut each batch into this many parts to save memory."""
     sync_batchnorm: bool = False
@@ -362,6 +359,8 @@ class Config(Section):
     sieve: SieveConfig = field(default_factory=SieveConfig)
     consistency: ConsistencyConfig = field(default_factory=ConsistencyConfig)
     require: RequireConfig = field(default_factory=RequireConfig)
+    requested: Annotated[frozenset[str], Suppress] = frozenset()
+    """No setting, but the names of those that the user chose. The others follow from the preset and the data."""
 
     def _check(self) -> None:
         _within("seed", self.seed, 0, 2**63, below=True)

@@ -6,13 +6,21 @@ import os
 from collections.abc import Mapping
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from cores_star.common.errors import CoresStarError
 from cores_star.settings.config import Config
 from cores_star.settings.plan import Plan
 
 Settings = dict[str, Any]
+
+
+class StoredSettings(NamedTuple):
+    """The settings of an earlier run, from its config.json or its split."""
+
+    values: Settings
+    requested: frozenset[str]
+    """The names of those that its user chose."""
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -23,7 +31,11 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
 
 
 def settings_of(config: Config) -> Settings:
-    return flatten(dataclasses.asdict(config))
+    return flatten(nested_settings(config))
+
+
+def nested_settings(config: Config) -> dict[str, Any]:
+    return {name: value for name, value in dataclasses.asdict(config).items() if name != "requested"}
 
 
 def given_settings(section: Any, prefix: str = "") -> Settings:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cores_star.settings.config import (
-    AugmentConfig,
     Config,
     ConsistencyConfig,
     ModelConfig,
@@ -22,11 +21,6 @@ class ModelPlan(ModelConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AugmentPlan(AugmentConfig):
-    cached_views: int
-
-
-@dataclass(frozen=True, kw_only=True)
 class OptimiserPlan(OptimiserConfig):
     learning_rate: float
     weight_decay: float
@@ -37,7 +31,6 @@ class SievePlan(SieveConfig):
     epochs: int
     batch_size: int
     beta: float
-    start: float
     optimiser: OptimiserPlan
 
 
@@ -53,6 +46,5 @@ class Plan(Config):
     preset: Preset
     mixed_precision: Literal["no", "fp16", "bf16"]
     model: ModelPlan
-    augment: AugmentPlan
     sieve: SievePlan
     consistency: ConsistencyPlan

@@ -1,95 +1,115 @@
-"""What each preset changes from the defaults, and the settings that follow from the data's size."""
+"""The presets, as tables of what they change from the defaults in config.py, and their scaling to the data."""
 
 import math
+from dataclasses import replace
 
-from cores_star.settings.choices import CUSTOM_MODEL, FAST_NETWORKS, NETWORKS
 from cores_star.settings.config import Config, ModelConfig, Preset
+from cores_star.settings.fine_tuning_budget import PHOTO_SIDE, FineTuningBudget
 from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
 from cores_star.settings.plan import Plan
-from cores_star.settings.thawing import PHOTO_SIDE, ThawedBudget
 
-_SGD = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
-_AUTHORS_VIEWS = {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5}
-
-
-def _both_stages(**optimiser: object) -> Settings:
-    return flatten({"sieve": {"optimiser": optimiser}, "consistency": {"optimiser": optimiser}})
-
-
-_PRESETS: dict[Preset, Settings] = {
-    "fast": {},
-    "standard": {"model": {"width": 64}, "consistency": {"strong_clean": True}},
+# Epochs are those for 50,000 images.
+PRESETS: dict[Preset, Settings] = {
+    "fast": {
+        "model": {"name": "fastnet", "width": 48},
+        "sieve": {"epochs": 3, "ramp_start": 0.2},
+        "consistency": {"epochs": 8, "reviews": 3, "tolerance": 5.0},
+    },
+    "standard": {
+        "model": {"name": "fastnet", "width": 64},
+        "sieve": {"epochs": 6, "strong_views": True},
+        "consistency": {"epochs": 18, "reviews": 6, "tolerance": 3.0, "strong_clean": True},
+    },
     "long": {
         "model": {"name": "fastresnet", "width": 48},
-        "consistency": {"strong_clean": True, "targets": "posterior", "reviews": 15, "optimiser": {"average": 0.01}},
+        "sieve": {"epochs": 10, "strong_views": True},
+        "consistency": {"epochs": 110, "reviews": 30, "strong_clean": True},
     },
+    "full": {
+        "data": {"image_size": 64},
+        "model": {"name": "resnet34"},
+        "augment": {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5},
+        "sieve": {"epochs": 20, "strong_views": True},
+        "consistency": {"epochs": 200, "reviews": 50, "strong_clean": True},
+    },
+    # The authors' settings, with every addition off. They are not scaled, and suit no other optimiser.
     "paper": {
         "model": {"name": "resnet34", "mirror": False},
-        "augment": _AUTHORS_VIEWS,
+        "augment": {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5},
         "sieve": {
             "rule": "paper",
             "epochs": 100,
             "batch_size": 64,
             "beta": 2.0,
-            "start": 0.31,
             "split_at": 0.4,
+            "class_thresholds": False,
             "optimiser": {"kind": "sgd", "learning_rate": 0.1, "momentum": 0.0, "schedule": "step", "warmup": 0.0},
         },
         "consistency": {
             "epochs": 1600,
             "batch_size": 320,
+            "temperature": 1.0,
+            "label_weight": 0.0,
+            "aligned": False,
             "warm_start": False,
             "strong_clean": True,
-            "optimiser": _SGD | {"learning_rate": 0.3, "warmup": 120 / 1600, "clip": 5.0},
+            "reviews": 0,
+            "optimiser": {
+                "kind": "sgd",
+                "learning_rate": 0.3,
+                "momentum": 0.9,
+                "weight_decay": 5e-4,
+                "schedule": "cosine",
+                "warmup": 120 / 1600,
+                "clip": 5.0,
+            },
         },
     },
-    "full": {
-        "data": {"image_size": 64},
-        "model": {"name": "resnet34"},
-        "augment": _AUTHORS_VIEWS,
-        "consistency": {"strong_clean": True, "reviews": 10},
+    # `input_size` is for small pictures, whose sets are large. The epochs are for the baselines: star solves its head.
+    "pretrained": {
+        "model": {"name": "facebook/dinov2-small", "frozen": True, "input_size": 98},
+        "sieve": {"epochs": 5},
+        "consistency": {"epochs": 10, "reviews": 1},
     },
-    # `input_size` is for small pictures. They gain from more pixels too, but their sets are large.
-    "pretrained": {"model": {"name": "facebook/dinov2-small", "frozen": True}},
-    "pretrained-large": {"model": {"name": "facebook/dinov2-base", "frozen": True, "input_size": 168}},
+    "pretrained-large": {
+        "model": {"name": "facebook/dinov2-base", "frozen": True, "input_size": 168},
+        "sieve": {"epochs": 5},
+        "consistency": {"epochs": 10, "reviews": 1},
+    },
 }
-# Ours: the authors released nothing for CIFAR-100. These follow the same group's later code, UCSC-REAL/CAL.
+# The authors released nothing for CIFAR-100. These follow the same group's later code, UCSC-REAL/CAL.
 _PAPER_CIFAR100 = {
     "sieve.beta": 10.0,
     "sieve.prior_power": 0.5,
     "sieve.batch_size": 128,
     "sieve.optimiser.weight_decay": 5e-4,
 }
-_RESNET = _both_stages(**_SGD | {"schedule": "linear", "clip": 5.0})
-_LINEAR_HEAD = _both_stages(kind="adamw", learning_rate=1e-2) | {"consistency.optimiser.learning_rate": 5e-3}
-_FINE_TUNING = _both_stages(kind="adamw", learning_rate=1e-4, weight_decay=0.05)
-# The head is trained already, and self-supervised features are easily spoilt.
-_THAWING = flatten(
-    {
-        "consistency": {
-            "targets": "blend",
-            "reviews": 1,
-            "optimiser": {"learning_rate": 3e-5, "weight_decay": 0.05, "warmup": 0.1, "clip": 1.0},
-        }
-    }
-)
-_GENTLER_STAGE_TWO = {"consistency.optimiser.learning_rate": 0.05}
-_UNKNOWN_NETWORK = _both_stages(kind="adamw", weight_decay=0.05)
 
-_USUAL_IMAGES = 50_000
-# Epochs of the two stages for that many.
-_EPOCHS: dict[Preset, tuple[int, int]] = {
-    "fast": (4, 8),
-    "standard": (10, 15),
-    "long": (5, 120),
-    "pretrained": (5, 10),
-    "pretrained-large": (5, 10),
-    "full": (20, 200),
-    "paper": (100, 1600),
+# Outside the paper preset, the kind of model chooses the optimisers of stage one and stage two.
+_MUON: Settings = {"kind": "muon"}
+_SGD: Settings = {"kind": "sgd", "momentum": 0.9, "weight_decay": 5e-4, "clip": 5.0}
+_ADAMW: Settings = {"kind": "adamw", "weight_decay": 0.05}
+_HEAD: Settings = {"kind": "adamw", "learning_rate": 1e-2}
+_OPTIMISERS: dict[str, tuple[Settings, Settings]] = {
+    "fastnet": (_MUON, _MUON),
+    "fastresnet": (_MUON, _MUON),
+    "resnet18": (_SGD, _SGD),
+    "resnet34": (_SGD, _SGD),
+    "custom": (_ADAMW, _ADAMW),
+    "backbone": (_ADAMW | {"learning_rate": 1e-4}, _ADAMW | {"learning_rate": 1e-4}),
+    "frozen": (_HEAD, _HEAD),
+    # The head is solved already, and self-supervised features are easily spoilt.
+    "fine-tuned": (_HEAD, _ADAMW | {"learning_rate": 3e-5, "warmup": 0.1, "clip": 1.0}),
 }
-_BATCH_SIZE = 256
-_LEARNING_RATES = {"muon": 0.2, "sgd": 0.1, "adamw": 3e-3}  # at that batch size
-_FEWEST_STEPS_PER_EPOCH = 20
+# Of the two stages, at the usual batch size. Stage two's is lower, so as not to undo stage one.
+_LEARNING_RATES = {"muon": (0.07, 0.05), "sgd": (0.1, 0.05), "adamw": (3e-3, 1.5e-3)}
+_TEACHER_AVERAGE = 0.03
+_BETA = 0.3  # for 50,000 images
+
+_STAGES = ("sieve", "consistency")
+_SCALED = ("sieve.epochs", "consistency.epochs")
+_USUAL_IMAGES, _USUAL_BATCH, _FEWEST_STEPS_AN_EPOCH = 50_000, 256, 20
+_MOST_POOLED = 100_000  # all the features to choose from take seven times the room
 
 
 def usual_preset(chosen: Settings) -> Preset:
@@ -99,63 +119,55 @@ def usual_preset(chosen: Settings) -> Preset:
 
 
 def preset_settings(preset: Preset, chosen: Settings) -> Settings:
-    """The preset's settings, with an optimiser that suits the model in `chosen`."""
-    settings: Settings = flatten(_PRESETS[preset]) | {"preset": preset}
-    defaults = settings_of(Config()) | settings
-    merged = defaults | chosen
-    model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"])
+    """What the preset sets before the data is known. `chosen` may name another model, which gets its own optimiser."""
+    settings: Settings = flatten(PRESETS[preset]) | {"preset": preset}
+    merged = settings_of(Config()) | settings | chosen
+    model = ModelConfig(name=merged["model.name"], frozen=merged["model.frozen"], fine_tune=merged["model.fine_tune"])
     if model.from_hub:
         settings["model.input_size"] = PHOTO_SIDE if merged["data.name"] == "images" else merged["model.input_size"]
         settings |= {"data.image_size": (settings | chosen)["model.input_size"], "data.fit": "pad"}
     if preset == "paper":
         return settings | (_PAPER_CIFAR100 if merged["data.name"] == "cifar100" else {})
-    if model.from_hub:
-        thawing = _THAWING if merged["model.fine_tune"] else {}
-        return settings | (_LINEAR_HEAD | thawing if model.frozen else _FINE_TUNING)
-    if model.name == CUSTOM_MODEL:
-        return settings | _UNKNOWN_NETWORK
-    if model.name not in FAST_NETWORKS:
-        return settings | _RESNET
-    if preset in ("fast", "standard") and not _memorises_sooner(merged, defaults):
-        settings["consistency.targets"] = "verdict"
-    return settings | (_GENTLER_STAGE_TWO if preset in ("standard", "long") else {})
+    for stage, optimiser in zip(_STAGES, _OPTIMISERS[model.kind], strict=True):
+        settings |= flatten(optimiser, f"{stage}.optimiser.")
+    settings["consistency.optimiser.average"] = _TEACHER_AVERAGE
+    return {name: value for name, value in settings.items() if name not in _SCALED}
 
 
-def _memorises_sooner(chosen: Settings, preset: Settings) -> bool:
-    """Than with the preset's own network and views. It would then learn the say that wrong labels keep."""
-    return (
-        chosen["model.name"] != preset["model.name"]
-        or chosen["model.width"] > preset["model.width"]
-        or (preset["consistency.strong_clean"] and not chosen["consistency.strong_clean"])
-    )
+def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, machine: Settings) -> Plan:
+    """Fill in what is still open. `images` counts the labelled ones, and `machine` holds what the hardware decides.
 
-
-def fit_to_data(config: Config, images: int, unlabelled: int, defaults: Settings) -> Plan:
-    """Fill in what was left open. Small sets get smaller batches and more epochs, or they would see too few steps."""
+    A small set gets smaller batches and up to twice the epochs, or it would see too few steps.
+    """
+    preset = flatten(PRESETS[config.preset or "fast"])
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
-    first, second = _EPOCHS[config.preset or "fast"]
-    batch_size = min(max(images // _FEWEST_STEPS_PER_EPOCH, 16), _BATCH_SIZE)
-    epochs = config.sieve.epochs or round(first * stretch)
-    # A weak network overrules right labels, and then never learns them. But it soon memorises a small set's wrong ones.
-    unsieved = first * images / _USUAL_IMAGES if config.model.name in NETWORKS else 0
-    derived: Settings = {"sieve.start": min(round(unsieved / epochs, 3), 1.0)} | defaults
+    batch_size = min(max(images // _FEWEST_STEPS_AN_EPOCH, 16), _USUAL_BATCH)
+    derived: Settings = machine | {name: round(preset[name] * stretch) for name in _SCALED}
     derived |= {
-        "sieve.epochs": epochs,
+        "model.features": "raw" if not config.model.frozen else "auto" if images <= _MOST_POOLED else "output",
+        "model.fine_tune": False,
+        "sieve.beta": _beta(config, images, classes),
         "sieve.batch_size": batch_size,
-        "consistency.epochs": round(second * stretch),
-        "consistency.batch_size": round(batch_size * 0.75),
+        "consistency.batch_size": round(batch_size * 0.75),  # the corrupted batch comes on top
     }
-    if config.model.fine_tune:
-        budget = ThawedBudget(images, unlabelled if config.method == "star" else 0, config.model.input_size)
+    if config.model.kind == "fine-tuned":
+        budget = FineTuningBudget(images, unlabelled if config.method == "star" else 0, config.model.input_size)
         derived |= {"consistency.epochs": budget.epochs, "consistency.batch_size": budget.clean_batch}
     settings = settings_of(config)
-    # Stage two should not undo stage one, and has fewer wrong labels to be held back from.
-    for stage, most, restraint in (("sieve", 1.0, 1.0), ("consistency", 0.5, 1 / 3)):
+    for number, stage in enumerate(_STAGES):
         kind = settings[f"{stage}.optimiser.kind"]
-        # Even a linear head memorises a small set's wrong labels. Other heads get a penalty by cross-validation.
-        untuned = config.model.frozen and (config.model.features or defaults["model.features"]) == "raw"
-        decay = min(200 / math.sqrt(images), 10.0) if untuned and kind == "adamw" else 0.0
-        derived[f"{stage}.optimiser.weight_decay"] = round(restraint * decay, 3)
-        factor = min(math.sqrt(batch_size / _BATCH_SIZE), most)
-        derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind], 5)
-    return build_plan(settings | {name: value for name, value in derived.items() if settings[name] is None})
+        factor = 1 if kind == "muon" else math.sqrt(batch_size / _USUAL_BATCH)  # Muon's steps have a fixed length
+        derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind][number], 5)
+        derived[f"{stage}.optimiser.weight_decay"] = 0.0
+    plan = build_plan(settings | {name: value for name, value in derived.items() if settings[name] is None})
+    return replace(plan, requested=config.requested)
+
+
+def _beta(config: Config, images: int, classes: int) -> float:
+    """The regulariser floors a class wherever its probability is below beta / K."""
+    papers = min(classes / 5, max(2.0, classes / 10))  # 2 for 10 classes, 10 for 100
+    if config.sieve.rule != "paper":
+        # It slows learning, and is here to keep a network from memorising, which takes less time on a smaller set.
+        return round(min(_BETA * math.sqrt(max(_USUAL_IMAGES / images, 1)), papers), 2)
+    # The paper's rule rejects only what is floored. But in so short a stage, more than 2 would collapse a network.
+    return min(papers, 2.0) if config.preset == "fast" and not config.model.frozen else papers

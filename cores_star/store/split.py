@@ -14,7 +14,7 @@ from cores_star.store.arrays import read_npy, read_npz
 from cores_star.store.config_file import checked_settings
 from cores_star.store.migrations import verdict_from_version_2
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # Each array's kinds of number, and its axes.
 _REQUIRED = {"ids": ("iU", 1), "labels": ("i", 1), "clean": ("b", 1), "scores": ("f", 1)}
 _OPTIONAL = {"alternatives": ("i", 2), "probabilities": ("f", 2), "folds": ("i", 1)}
@@ -31,14 +31,8 @@ class Split(Verdict):
     fingerprint: str
     settings: dict[str, Any]
     """By flag name."""
-
-    @property
-    def details(self) -> dict[str, np.ndarray]:
-        """The adaptive rule's findings, under the names that programs written for version 2 read."""
-        if self.probabilities is None:
-            return {}
-        chances = self.probabilities[:, 0]
-        return {"alternatives": self.best_alternative, "chances": chances, "evidence": np.asarray(self.evidence)}
+    requested: frozenset[str] = frozenset()
+    """The names of the settings that the user chose."""
 
 
 def save_split(path: Path, split: Split) -> None:
@@ -50,6 +44,7 @@ def save_split(path: Path, split: Split) -> None:
             class_names=np.array(split.class_names),
             fingerprint=split.fingerprint,
             settings=json.dumps(split.settings),
+            requested=np.array(sorted(split.requested), str),
             **split.arrays(),  # type: ignore[arg-type]
         )
 
@@ -70,12 +65,15 @@ def load_split(path: str | Path) -> Split:
         if version == 2:
             stored = verdict_from_version_2(stored)
         _check_arrays(stored)
+        requested = stored["requested"].tolist() if "requested" in stored else None
+        settings = checked_settings(path, json.loads(str(stored["settings"])), requested, version)
         return Split.from_arrays(
             stored,
             ids=stored["ids"],
             class_names=[str(name) for name in stored["class_names"]],
             fingerprint=str(stored["fingerprint"]),
-            settings=checked_settings(path, json.loads(str(stored["settings"])), version),
+            settings=settings.values,
+            requested=settings.requested,
         )
 
 

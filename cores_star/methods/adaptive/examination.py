@@ -13,7 +13,6 @@ from cores_star.data.dataset import TrainingData
 from cores_star.methods.adaptive.annotators import one_vote_each, weigh_votes
 from cores_star.methods.adaptive.fitted_rule import fit_rule
 from cores_star.methods.adaptive.judge import Judge
-from cores_star.methods.adaptive.tuning import TUNING, Tuning
 from cores_star.methods.base import Session
 from cores_star.store.stacks import Stack
 
@@ -25,43 +24,15 @@ class Examination:
     annotators: list[Annotator]
 
 
-def examine_session(session: Session, tuning: Tuning, *, with_range: bool = True, trained: bool = True) -> Examination:
-    """A network is not `trained` before the split."""
-    in_sample = session.inputs.in_sample
-    # A network that learns the labels draws each class together, copies or not.
-    find_copies = not in_sample
-    # It also learns to make them likely as they are, so their likelihood speaks for the milder fit in any case.
-    lean_harsh = in_sample and trained
-
+def examine_session(session: Session) -> Examination:
     def work() -> Examination:
-        features = session.features()
-        return session.runtime.on_main(
-            lambda: examine(
-                features, session.data, tuning, with_range=with_range, find_copies=find_copies, lean_harsh=lean_harsh
-            )
-        )
+        features, learnt = session.features(), session.inputs.learns_features
+        return session.runtime.on_main(lambda: examine(features, session.data, learnt_from_labels=learnt))
 
-    return session.remembered("examination", (session.features_key(), with_range, lean_harsh), work)
+    return session.cached("examination", work)
 
 
-def review(session: Session, tuning: Tuning, *, with_range: bool) -> Verdict:
-    """The verdict of the model as stage two has left it."""
-    if session.inputs.in_sample:
-        return examine_session(session, tuning, with_range=with_range).verdict
-    # A few epochs of fine-tuning leave copies recognisable, so these features are judged like the frozen ones.
-    features = session.inputs.learnt_features()
-    return session.runtime.on_main(lambda: examine(features, session.data, tuning, with_range=with_range).verdict)
-
-
-def examine(
-    features: Stack,
-    data: TrainingData,
-    tuning: Tuning = TUNING,
-    *,
-    with_range: bool = True,
-    find_copies: bool = True,
-    lean_harsh: bool = False,
-) -> Examination:
+def examine(features: Stack, data: TrainingData, *, learnt_from_labels: bool = False) -> Examination:
     """The noise is fitted to the labels as first given: a review takes out the plain mistakes that betray the rest."""
     first, answers = data.labels_before_review(data.class_names), np.where(data.trusted, data.labels, UNLABELLED)
     fitted = one_vote_each(data.votes, first) if data.votes else first
@@ -70,13 +41,13 @@ def examine(
         fitted,
         data.classes,
         data.groups,
-        tuning,
-        find_copies=find_copies,
-        lean_harsh=lean_harsh,
+        # A network that learns the labels draws each class together, copies or not.
+        find_copies=not learnt_from_labels,
+        # It also learns to make them likely as they are, so their likelihood speaks for the low-noise fit in any case.
+        lean_harsh=learnt_from_labels,
         answers=answers,
     )
-    verdict = rule.verdict if with_range or data.spot_checked.any() else rule.verdict_without_range
-    judge, annotators = rule.judge, list[Annotator]()
+    verdict, judge, annotators = rule.verdict, rule.judge, list[Annotator]()
     if data.votes:
         verdict, annotators = weigh_votes(rule, verdict, data.votes, first, answers)
     if not data.spot_checked.any():

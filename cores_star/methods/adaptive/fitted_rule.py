@@ -49,13 +49,12 @@ class FittedRule:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return replace(self.verdict_without_range, noise_rate_range=self._noise_rate_range())
+        return replace(self._verdict_without_range, noise_rate_range=self._noise_rate_range())
 
     @cached_property
-    def verdict_without_range(self) -> Verdict:
-        """The range takes further fits."""
+    def _verdict_without_range(self) -> Verdict:
         labels = torch.from_numpy(self.labels)
-        verdict = _sparing_last_images(
+        verdict = sparing_last_images(
             verdict_of(self.labels, self.classes, lambda rows: self.posterior(rows, labels[rows]))
         )
         ambiguity = float(self.judge.noise.terms.ambiguity)
@@ -88,14 +87,14 @@ class FittedRule:
         unpredicted = float((self._prediction.argmax(1) != labels).float().mean())
         # It is also small where all labels are plainly right, but few wrong ones agree with the classifiers.
         margin = min(_STANDARD_ERRORS / max(information, 1e-12) ** 0.5, unpredicted + 3 / len(labels))
-        estimate, (lower, higher) = self.verdict_without_range.estimated_noise_rate or 0.0, self._fit.share_shifts()
+        estimate, (lower, higher) = self._verdict_without_range.estimated_noise_rate or 0.0, self._fit.share_shifts()
         most = estimate + higher + margin
         if self._evidence < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
             most = max(most, unpredicted)
         return np.array([estimate + lower - margin, most], np.float32).clip(0, 1)
 
 
-def _sparing_last_images(verdict: Verdict) -> Verdict:
+def sparing_last_images(verdict: Verdict) -> Verdict:
     """A class's last images have too few peers to vouch for them, and without them it could not be learnt."""
     ranks = rank_within(torch.from_numpy(verdict.labels) + 1, torch.from_numpy(verdict.scores)).numpy()
     spared = verdict.scores.clip(max=0.99 * LIKELIER_THAN_NOT)

@@ -39,11 +39,7 @@ def cores_loss(
     return losses if per_sample else losses.sum() / keep.sum().clamp(min=1)
 
 
-def divergence(log_targets: Tensor, logits: Tensor) -> Tensor:
-    """`KL(target || p) = sum_k target_k * (log target_k - log p_k)`."""
-    return F.kl_div(logits.float().log_softmax(-1), log_targets, reduction="none", log_target=True).sum(-1)
-
-
 def consistency_loss(weak_logits: Tensor, strong_logits: Tensor) -> Tensor:
     """`KL(p(weak) || p(strong))` per sample. No gradient reaches the weak view."""
-    return divergence(weak_logits.detach().float().log_softmax(-1), strong_logits)
+    log_weak, log_strong = weak_logits.detach().float().log_softmax(-1), strong_logits.float().log_softmax(-1)
+    return F.kl_div(log_strong, log_weak, reduction="none", log_target=True).sum(-1)

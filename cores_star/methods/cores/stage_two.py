@@ -3,17 +3,18 @@
 import math
 from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cores_star.common.verdict import Verdict
+from cores_star.engine.average import WeightAverage
 from cores_star.engine.batching import cut, cycled, stratified
-from cores_star.engine.objective import Batch, Epoch, Loss, Rows
+from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.methods.base import LabelledObjective, Session, restored_verdict, verdict_state
-from cores_star.methods.cores.losses import cross_entropy, divergence
+from cores_star.methods.cores.losses import consistency_loss, cross_entropy
+from cores_star.settings.fine_tuning_budget import unlabelled_per_labelled
 
 
 def corrupted_batch_size(clean_batch: int, corrupted_share: float) -> int:
@@ -26,9 +27,30 @@ def consistency_weight(corrupted_share: float) -> float:
     return float(np.interp(corrupted_share, [0, 0.2, 0.4, 0.6], [0, 0.2, 0.4, 0.9]))
 
 
-def one_pass(network: nn.Module, *inputs: Tensor) -> list[Tensor]:
-    """The logits of each. They share BatchNorm's statistics."""
-    return list(network(torch.cat(inputs)).split([len(part) for part in inputs]))
+class Partition:
+    """Which images are clean, and what the others learn. In the paper the split stays, and the weak view teaches."""
+
+    def __init__(self, session: Session, split: Verdict) -> None:
+        self.session, self.verdict = session, split
+
+    def corrupted(self, epoch: int) -> np.ndarray:
+        """A mask of the images that the consistency loss trains on."""
+        return ~self.verdict.clean
+
+    def target_logits(self, weak_logits: Tensor, labels: Tensor) -> Tensor:
+        return weak_logits
+
+    def after_epoch(self, epoch: int) -> None:
+        """The network is in eval mode, and has the averaged weights if there are any."""
+
+    def logit_shift(self) -> Tensor:
+        return torch.zeros(())
+
+    def state(self) -> dict[str, Tensor]:
+        return verdict_state(self.verdict)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.verdict = restored_verdict(state, self.session)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,74 +58,73 @@ class ConsistencyEpoch(Epoch):
     weight: float
 
 
-class Outputs(NamedTuple):
-    clean_logits: Tensor
-    strong_logits: Tensor
-    log_targets: Tensor
-    """Of the corrupted batch."""
-
-
 class Consistency(LabelledObjective[ConsistencyEpoch]):
-    """Another rule overrides `forward`."""
-
     name = "consistency"
 
-    def __init__(self, session: Session, verdict: Verdict, weight: float | None) -> None:
-        """Without a `weight`, it follows from the split."""
+    def __init__(self, session: Session, partition: Partition, weight: float | None) -> None:
+        """Without a `weight`, it follows from the corrupted share."""
         super().__init__(session)
         self.epochs, self.optimiser = self.plan.consistency.epochs, self.plan.consistency.optimiser
-        self.verdict, self.weight = verdict, weight
-        self.is_strong = (self.plan.consistency.strong_clean, True)  # the trained views of a batch's two parts
-
-    def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
-        kept = torch.from_numpy(self.verdict.clean)
-        clean, corrupted = kept.nonzero()[:, 0], torch.from_numpy(self.corrupted_part(number)).nonzero()[:, 0]
-        share, size = len(corrupted) / len(kept), self.plan.consistency.batch_size
-        weight = consistency_weight(share) if self.weight is None else self.weight
-        parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
-        if len(corrupted) and weight:
-            size = self.corrupted_size(min(size, len(clean)), share)
-            parts.append(cut(cycled(corrupted, size * len(parts[0]), generator), size, generator))
-        batches = list(zip(*parts, strict=True))
-        return ConsistencyEpoch(number=number, batches=batches, weight=weight)
-
-    def corrupted_part(self, epoch: int) -> np.ndarray:
-        """A mask of the images that consistency trains on."""
-        return ~self.verdict.clean
-
-    def corrupted_size(self, clean_batch: int, share: float) -> int:
-        return corrupted_batch_size(clean_batch, share)
-
-    def look_ahead(self, shards: list[Batch]) -> None:
-        self.views.prepare_strong([rows for shard in shards for rows in compress(shard, self.is_strong)])
-
-    def trained_views(self, *parts: Rows) -> list[Tensor]:
-        """Of the clean part, and of the corrupted part if there is one."""
-        kinds = (self.views.strong if strong else self.views.weak for strong in self.is_strong)
-        return [kind(rows) for kind, rows in zip(kinds, parts, strict=False)]
-
-    def forward(self, network: nn.Module, clean: Rows, corrupted: Rows, epoch: ConsistencyEpoch) -> Outputs:
-        """The strong views are drawn to `p(weak view)`."""
-        logits, strong, weak = one_pass(network, *self.trained_views(clean, corrupted), self.views.weak(corrupted))
-        return Outputs(logits, strong, weak.detach().float().log_softmax(1))
+        self.partition, self.weight = partition, weight
+        self.average = WeightAverage(session.network, self.optimiser.average)
 
     def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
         clean, corrupted = batch[0], batch[1] if len(batch) > 1 else None
-        index, shares = self.on_device(clean)
+        clean_views = self.views.strong(clean) if self.plan.consistency.strong_clean else self.views.weak(clean)
         if corrupted is None:
-            logits, consistency = network(*self.trained_views(clean)), shares.new_zeros(())
+            clean_logits, consistency = network(clean_views), clean_views.new_zeros(())
         else:
-            logits, strong, log_targets = self.forward(network, clean, corrupted, epoch)
-            # KL(target || p(strong view))
-            consistency = (divergence(log_targets, strong) * self.on_device(corrupted)[1]).sum()
-        fit = (cross_entropy(logits, self.labels[index]) * shares).sum()
+            weak_views, strong_views = self.views.weak(corrupted), self.views.strong(corrupted)
+            if (teacher := self.average.network) is None:
+                clean_logits, strong_logits, weak_logits = _one_pass(network, clean_views, strong_views, weak_views)
+            else:
+                clean_logits, strong_logits = _one_pass(network, clean_views, strong_views)
+                with torch.no_grad(), self.session.runtime.accelerator.autocast():
+                    weak_logits = teacher(weak_views)
+            index, shares = self.on_device(corrupted)
+            targets = self.partition.target_logits(weak_logits.float(), self.labels[index])
+            consistency = (consistency_loss(targets, strong_logits) * shares).sum()
+        index, shares = self.on_device(clean)
+        fit = (cross_entropy(clean_logits, self.labels[index]) * shares).sum()
         return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
 
+    def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
+        """An epoch is one pass over the clean part."""
+        masks = self.partition.verdict.clean, self.partition.corrupted(number)
+        clean, corrupted = (torch.from_numpy(mask).nonzero()[:, 0] for mask in masks)
+        share, size = len(corrupted) / len(self.labels), self.plan.consistency.batch_size
+        weight = consistency_weight(share) if self.weight is None else self.weight
+        parts = [cut(stratified(clean, self.session.labels, generator), size, generator)]
+        if len(corrupted) and weight:
+            size = min(size, len(clean))
+            # The paper has no unlabelled images, and a batch of its size would hardly see a large number of them.
+            unlabelled = unlabelled_per_labelled(len(self.labelled), len(self.labels) - len(self.labelled))
+            size = max(corrupted_batch_size(size, share), math.ceil(size * unlabelled))
+            parts.append(cut(cycled(corrupted, size * len(parts[0]), generator), size, generator))
+        return ConsistencyEpoch(number=number, batches=list(zip(*parts, strict=True)), weight=weight)
+
+    def look_ahead(self, shards: list[Batch]) -> None:
+        is_strong = self.plan.consistency.strong_clean, True
+        self.views.prepare_strong([rows for shard in shards for rows in compress(shard, is_strong)])
+
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
-        return {"weight": epoch.weight, "kept_share": int(self.verdict.clean.sum()) / len(self.labelled)}
+        kept_share = int(self.partition.verdict.clean.sum()) / len(self.labelled)
+        self.partition.after_epoch(epoch.number)
+        return {"weight": epoch.weight, "kept_share": kept_share}
+
+    def weight_average(self, network: nn.Module) -> WeightAverage:
+        return self.average
+
+    def logit_shift(self) -> Tensor:
+        return self.partition.logit_shift()
 
     def state(self) -> dict[str, Tensor]:
-        return verdict_state(self.verdict)
+        return self.partition.state()
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.verdict = restored_verdict(state, self.session)
+        self.partition.restore(state)
+
+
+def _one_pass(network: nn.Module, *inputs: Tensor) -> list[Tensor]:
+    """The logits of each. They share BatchNorm's statistics."""
+    return list(network(torch.cat(inputs)).split([len(part) for part in inputs]))

@@ -41,7 +41,8 @@ def render(outcome: Outcome) -> str:
     titles = {"loss": "Training loss", "kept_share": "Share of labels kept"}
     if outcome.data.held_out:
         titles["accuracy"] = f"{outcome.data.held_out.name.capitalize()} accuracy"
-    curves = {title: _curve(outcome, name, title) for name, title in titles.items() if name in outcome.history[-1]}
+    logged = outcome.history[-1] if len(outcome.history) > 1 else {}  # a solved head has no curves
+    curves = {title: _curve(outcome, name, title) for name, title in titles.items() if name in logged}
     return fill(_HTML, plots={"Scores": _histogram(outcome)} | curves)
 
 

@@ -19,7 +19,7 @@ def unlabelled_per_labelled(labelled: int, unlabelled: int) -> float:
 
 
 @dataclass(frozen=True)
-class ThawedBudget:
+class FineTuningBudget:
     """It is drawn up before the split, so it counts a wrong label's image like any other labelled one."""
 
     labelled: int

@@ -22,15 +22,11 @@ def dense_soft_labels(verdict: Verdict, rows: Tensor, count: int) -> Tensor:
     return torch.zeros(len(rows), count).scatter_add_(1, classes, probabilities)
 
 
-def targets(verdict: Verdict, most_evidence: float = 1.0) -> SoftLabels:
-    """To train on."""
+def hedged_labels(verdict: Verdict) -> SoftLabels:
+    """To train a head on. Weak classifiers overrule too many labels on ambiguous images, so each keeps some weight."""
     classes, probabilities = soft_labels(verdict)
-    return classes, hedged(probabilities, verdict, most_evidence)
-
-
-def hedged(probabilities: Tensor, verdict: Verdict, most_evidence: float = 1.0) -> Tensor:
-    """Weak classifiers overrule too many labels on ambiguous images. Each keeps a share of its say."""
-    evidence = min(verdict.evidence or 0.0, most_evidence)
-    doubt = (verdict.ambiguity or 0.0) * (1 - evidence) * torch.from_numpy(verdict.labelled)[:, None]
+    if verdict.probabilities is None:
+        return classes, probabilities
+    doubt = (verdict.ambiguity or 0.0) * (1 - (verdict.evidence or 0.0)) * torch.from_numpy(verdict.labelled)[:, None]
     label_alone = F.one_hot(torch.tensor(0), probabilities.shape[1]).float()
-    return probabilities.lerp(label_alone, doubt.float())
+    return classes, probabilities.lerp(label_alone, doubt.float())

@@ -1,0 +1,110 @@
+"""The sieve, carried on through stage two: now and then the teacher scores every label, and the split is redrawn."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cores_star.common.verdict import Verdict
+from cores_star.engine.evaluation import stack_of
+from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
+from cores_star.methods.additions.class_thresholds import kept_limits, kept_within
+from cores_star.methods.additions.targets import SharpenedTargets
+from cores_star.methods.base import Session
+from cores_star.store.stacks import Stack, chunks
+
+_NEWEST_SHARE = 0.4  # of the running mean of the margins; the rest is from before the network had memorised as much
+_MOST_ALIGNED_CELLS = 2**23  # the alignment is measured on a sample of a larger set
+
+
+def rescoring_epochs(epochs: int, times: int) -> list[int]:
+    """After which the labels are re-scored, evenly spread and ending with the last."""
+    times = min(times, epochs)
+    return [math.ceil(epochs * number / times) - 1 for number in range(1, times + 1)]
+
+
+def margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """How far the best other class leads the label. Below 0, the label leads."""
+    return logits.scatter(1, labels[:, None], -torch.inf).amax(1) - logits.gather(1, labels[:, None])[:, 0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Scoring:
+    margins: Tensor
+    clean: Tensor
+    shift: Tensor
+    target_shift: Tensor
+    counts: Tensor
+
+
+class Rescored(SharpenedTargets):
+    """A label is kept unless another class leads it clearly.
+
+    An underfitted network leads by little, so the sieve is wide while rejections would cost more than they save. It
+    tightens by itself as the network grows surer.
+    """
+
+    def __init__(self, session: Session, split: Verdict) -> None:
+        super().__init__(session, split)
+        self.sizes = estimate_class_sizes(split, session.classes)
+        self.limits = kept_limits(split, self.sizes)
+        self.epochs = rescoring_epochs(self.settings.epochs, self.settings.reviews)
+        self.shift, self.margins = torch.zeros(session.classes), torch.zeros(0)
+
+    def after_epoch(self, epoch: int) -> None:
+        if epoch in self.epochs:
+            self.rescore()
+
+    def rescore(self) -> None:
+        session, network = self.session, self.session.network.eval()
+        with session.runtime.accelerator.autocast():
+            logits = stack_of(lambda batch, _: network(batch).float(), session.views, session.runtime)
+        found = session.runtime.on_main(lambda: self._score(logits))
+        self.margins, self.shift, self.target_shift = found.margins, found.shift, found.target_shift.to(self.device)
+        self.verdict = Verdict(labels=session.data.labels, clean=found.clean.numpy(), scores=found.margins.numpy())
+        self.count_labels(found.counts)
+
+    def _score(self, logits: Stack) -> _Scoring:
+        data, labels = self.session.data, self.session.labels.clamp(min=0)
+        labelled, (shift, target_shift) = torch.from_numpy(data.labelled), self._alignment(logits)
+
+        def aligned(rows: slice) -> Tensor:
+            return torch.as_tensor(logits[rows]) + shift
+
+        newest = torch.cat([margins(aligned(rows), labels[rows]) for rows in chunks(logits)]) * labelled
+        running = self.margins.lerp(newest, _NEWEST_SHARE) if len(self.margins) else newest
+        clean = torch.zeros_like(labelled)
+        clean[labelled] = self._kept(running[labelled], labels[labelled])
+        clean |= torch.tensor(data.trusted)
+
+        counts = torch.zeros(data.classes, data.classes)
+        for rows in chunks(logits):
+            classes = torch.where(clean[rows, None], F.one_hot(labels[rows], data.classes), aligned(rows).softmax(1))
+            counts.index_add_(0, labels[rows], classes * labelled[rows, None])
+        return _Scoring(margins=running, clean=clean, shift=shift, target_shift=target_shift, counts=counts)
+
+    def _alignment(self, logits: Stack) -> tuple[Tensor, Tensor]:
+        """The shift of the logits, and that of the sharpened ones. Unlabelled images may come in other proportions."""
+        if not self.settings.aligned:
+            return torch.zeros(logits.shape[1]), torch.zeros(logits.shape[1])
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.session.data.labelled))
+        sample = torch.as_tensor(logits[np.sort(rows[: _MOST_ALIGNED_CELLS // logits.shape[1]])])
+        return aligning_shift(sample, self.sizes), aligning_shift(sample / self.settings.temperature, self.sizes)
+
+    def _kept(self, scores: Tensor, labels: Tensor) -> Tensor:
+        if not self.session.plan.sieve.class_thresholds:
+            return scores <= max(self.settings.tolerance, float(scores.min()))  # an epoch needs some clean image
+        return kept_within(scores, labels, self.settings.tolerance, *self.limits)
+
+    def logit_shift(self) -> Tensor:
+        return self.shift
+
+    def state(self) -> dict[str, Tensor]:
+        return super().state() | {"shift": self.shift, "margins": self.margins}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        super().restore(state)
+        self.shift, self.margins = state.get("shift", self.shift), state.get("margins", self.margins)
