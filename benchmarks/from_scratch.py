@@ -79,7 +79,6 @@ def _measure(plan: Plan, data: TrainingData, out: Path) -> Row:
     }
     return {name: round(100 * float(value), 2) for name, value in figures.items()} | {
         "last_stage_epochs": len(last_stage),
-        "last_stage_seconds": round(sum(record["seconds"] for record in last_stage)),
         "hardware": hardware(plan.threads or 0, plan.mixed_precision),
     }
 

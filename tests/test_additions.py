@@ -16,7 +16,7 @@ from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.average import WeightAverage
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
-from cores_star.methods.additions.class_thresholds import kept_limits, kept_within, sieve_thresholds
+from cores_star.methods.additions.class_thresholds import kept_limits, kept_within, thresholds_within
 from cores_star.methods.additions.final_list import final_list
 from cores_star.methods.additions.targets import label_counts, label_log_likelihoods
 from cores_star.run.resolve import make_plan, resolve_run
@@ -101,10 +101,10 @@ def test_the_papers_rule_loses_a_class_only_without_class_thresholds_and_then_na
     assert f"kept no image of '{np.setdiff1d(split.labels, split.labels[split.clean])[0]}'" in capsys.readouterr().err
 
 
-def test_stage_ones_threshold_rises_only_for_a_class_that_would_be_lost():
-    labels = torch.tensor([0] * 4 + [1] * 4 + [2] * 12)
-    scores = torch.tensor([-3.0, -2, -1, 5, 1, 2, 3, 4, *range(1, 13)])
-    assert sieve_thresholds(scores, labels, 4).tolist() == [0, 2, 2, 0]
+def test_stage_ones_threshold_leaves_0_only_for_a_label_that_would_keep_too_few_or_too_many():
+    scores = torch.tensor([-3.0, -2, -1, 5, 1, 2, 3, 4, -4, -3, -2, -1, -4, -3, -2, -1, -4, -3, -2, -1])
+    limits = torch.tensor([[2, 2, 2, 2, 2, 0], [4, 4, 3, 0, 4, 0]])
+    assert thresholds_within(scores, torch.arange(20) // 4, *limits).tolist() == [0, 2, -2, -3, 0, 0]
 
 
 def test_rescoring_keeps_each_label_within_its_limits():
@@ -113,9 +113,9 @@ def test_rescoring_keeps_each_label_within_its_limits():
     assert kept.nonzero()[:, 0].tolist() == [1, 4, 5, 6, 8]
 
 
-@pytest.mark.parametrize(("low", "most"), [(0.5, 50), (0.25, 75), (0.0, 90)])
-def test_only_a_split_that_is_unsure_of_its_rate_is_widened(low, most):
-    split = split_of([100, 100], [50, 50], noise_rate_range=np.array([low, 0.6]))
+@pytest.mark.parametrize(("low", "evidence", "most"), [(0.5, 0.9, 50), (0.25, 0.9, 75), (0.0, 0.9, 90), (0.5, 0.6, 90)])
+def test_only_a_split_that_is_unsure_of_its_rate_is_widened(low, evidence, most):
+    split = split_of([100, 100], [50, 50], noise_rate_range=np.array([low, 0.6]), evidence=evidence)
     assert [limit.tolist() for limit in kept_limits(split, torch.tensor([90.0, 90]))] == [[50, 50], [most, most]]
 
 

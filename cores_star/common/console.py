@@ -4,11 +4,9 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
 _SECONDS_BETWEEN_LOG_LINES = (5, 60)  # they thin out as the work goes on
 
 
@@ -28,7 +26,7 @@ def warn(message: str) -> None:
         tqdm.write(f"Warning: {message}", file=sys.stderr)
 
 
-def progress(items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], description: str, total: int, unit: str) -> Iterator[Item]:
     """A bar in a terminal; in a log file, a line now and then."""
     stream = sys.stderr if sys.stderr.isatty() else sys.stdout  # `accelerate launch` makes stderr a pipe
     in_terminal = stream.isatty()

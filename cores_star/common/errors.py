@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
-
-Item = TypeVar("Item")
 
 
 class CoresStarError(Exception):
@@ -17,7 +14,7 @@ def listed(items: Sequence[object], most: int = 8, separator: str = ", ") -> str
     return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most:,} more"
 
 
-def look_up(table: Mapping[str, Item], name: str, flag: str) -> Item:
+def look_up[Item](table: Mapping[str, Item], name: str, flag: str) -> Item:
     if name not in table:
         raise CoresStarError(f"{flag} must be {' or '.join(table)}, not {name!r}.")
     return table[name]

@@ -5,12 +5,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from joblib import cpu_count
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _IN_FLIGHT = 256
 
 
@@ -26,7 +23,9 @@ def default_threads() -> int:
     return max(1, cpu_count(only_physical_cores=True) // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> Iterator[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None
+) -> Iterator[Result]:
     """Results in order, a bounded number at a time. For work that releases the GIL, as Pillow's does."""
     remaining = iter(items)
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads or default_threads()) as pool:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from cores_star.store.stacks import subset
 
 Cells = dict[str, dict[str, str]]
 """By column and id."""
-Images = TypeVar("Images", bound=Reviewable)
 REVIEW_COLUMNS = ("review", "previous_label", "spot_check")
 DROP_CHOICE = "(drop this image)"
 _KINDS = {"confirmed": "confirmed", "changed": "changed", "dropped": "dropped", "drop": "dropped"}
@@ -152,7 +150,9 @@ def reviewed_by_position(data: TrainingData, review: Listing, source: object) ->
     return data.subset(kept)
 
 
-def _by_position(part: Images, review: Listing, class_names: list[str], source: object) -> tuple[Images, np.ndarray]:
+def _by_position[Images: Reviewable](
+    part: Images, review: Listing, class_names: list[str], source: object
+) -> tuple[Images, np.ndarray]:
     """With the rows that are not dropped."""
     rows = {image: row for row, image in enumerate(part.names)}
     if lost := [image for image, made in review.decisions.items() if image not in rows and made.kind != "dropped"]:

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
 from cores_star.data.votes import Ballot
 
-Value = TypeVar("Value")
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|DIV/0!|(REF|VALUE|NUM|NULL|SPILL|CALC|FIELD|BLOCKED|UNKNOWN|ERROR)!)")
 
@@ -55,7 +53,7 @@ class Listing:
         return replace(self.where(chosen), decisions={i: made for i, made in self.decisions.items() if i in ids})
 
     def renamed(self, names: Mapping[str, str]) -> "Listing":
-        def by_new_id(values: dict[str, Value]) -> dict[str, Value]:
+        def by_new_id[Value](values: dict[str, Value]) -> dict[str, Value]:
             return {names.get(image, image): value for image, value in values.items()}
 
         return replace(

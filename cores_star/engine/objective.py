@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -60,10 +59,7 @@ class Epoch:
     """How many times larger than cross-entropy's the gradient is."""
 
 
-EpochType = TypeVar("EpochType", bound=Epoch)
-
-
-class Objective(ABC, Generic[EpochType]):
+class Objective[EpochType: Epoch](ABC):
     name: str
     epochs: int
     optimiser: OptimiserPlan
@@ -72,7 +68,7 @@ class Objective(ABC, Generic[EpochType]):
     def begin_epoch(self, number: int, generator: torch.Generator) -> EpochType:
         """Changes nothing, and gives the same in every process."""
 
-    def look_ahead(self, shards: list[Batch]) -> None:
+    def look_ahead(self, shards: list[Batch]) -> None:  # noqa: B027
         """`loss` will be given these next. Preparing for them may save time, and changes no result."""
 
     @abstractmethod

@@ -5,7 +5,6 @@ import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from accelerate import Accelerator
@@ -25,8 +24,6 @@ from cores_star.common.seeds import derive_seed
 from cores_star.common.threads import default_threads
 from cores_star.settings.choices import FAST_NETWORKS, NETWORKS
 from cores_star.settings.config import Config
-
-Result = TypeVar("Result")
 
 
 def has_gpu() -> bool:
@@ -104,7 +101,7 @@ class Runtime:
         for tensor in tensors if self.world_size > 1 else ():
             tensor.copy_(self.share(tensor.contiguous()))
 
-    def on_main(self, work: Callable[[], Result]) -> Result:
+    def on_main[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` in the main process alone. Every process gets its result or its error."""
         if self.world_size == 1:
             return work()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,15 +16,13 @@ from cores_star.engine.batching import cut, shuffled
 from cores_star.engine.evaluation import per_image
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
-from cores_star.engine.objective import Batch, EpochType, Objective, Rows
+from cores_star.engine.objective import Batch, Epoch, Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 from cores_star.methods.head_search import choose_head
 from cores_star.settings.plan import Plan
 from cores_star.store.run_folder import RunFolder
 from cores_star.store.stacks import Stack
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +104,7 @@ class Session:
         given = Verdict.from_scores(self.data.labels, np.zeros(len(self.data)), 0)
         return self.runtime.on_main(lambda: choose_head(self.inputs.head_features(), given, self.classes).penalty)
 
-    def cached(self, name: str, work: Callable[[], Result]) -> Result:
+    def cached[Result](self, name: str, work: Callable[[], Result]) -> Result:
         """For work on the features. It is done again only once they have changed."""
         key = self.inputs.features_key()
         if name not in self._cache or self._cache[name][0] != key:
@@ -149,7 +147,7 @@ def equal_compute_epochs(plan: Plan) -> int:
     return plan.sieve.epochs + plan.consistency.epochs + round(passes / 3)
 
 
-class LabelledObjective(Objective[EpochType]):
+class LabelledObjective[EpochType: Epoch](Objective[EpochType]):
     """By default it has stage one's optimiser, views and batch size, and the compute of both stages."""
 
     def __init__(self, session: Session) -> None:

@@ -1,12 +1,14 @@
 """CORES²* on a network that learns from the pixels: the sieve, the split, and consistency training."""
 
+from functools import partial
+
 from cores_star.common.verdict import Verdict
 from cores_star.methods import stage_transfer
 from cores_star.methods.additions.class_thresholds import sieve_thresholds
 from cores_star.methods.additions.final_list import final_list
 from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
-from cores_star.methods.cores.stage_one import Sieve, zero_thresholds
+from cores_star.methods.cores.stage_one import Sieve
 from cores_star.methods.cores.stage_two import Consistency
 
 
@@ -19,7 +21,7 @@ def stage_one(session: Session) -> Verdict:
 
 
 def sieve_of(session: Session) -> Sieve:
-    return Sieve(session, sieve_thresholds if session.plan.sieve.class_thresholds else zero_thresholds)
+    return Sieve(session, partial(sieve_thresholds, session) if session.plan.sieve.class_thresholds else None)
 
 
 def train_sieve(session: Session) -> None:

@@ -222,7 +222,7 @@ class SieveConfig(Section):
     """Share of the stage after which beta starts to rise."""
     ramp_end: float = 0.4
     """Share of the stage at which beta is fully on."""
-    start: float = 0.31
+    start: float = 0.2
     """Share of the stage after which samples can be rejected."""
     class_thresholds: bool = True
     """Give each class a threshold of its own, in the sieve and in re-scoring, so that none is sieved away."""
@@ -258,6 +258,8 @@ class ConsistencyConfig(Section):
     """The weak view's logits are divided by this, which sharpens the target. 1: as in the paper."""
     label_weight: float = 1.0
     """The target is multiplied by P(given label | class) to this power. 0: the label is unused, as in the paper."""
+    mixup: float = 0.0
+    """Mix the clean images in pairs, by a share drawn from Beta(mixup, mixup), which puts off memorising. 0: none."""
     aligned: bool = True
     """At each re-scoring, shift the logits so that the predicted classes have their estimated sizes."""
     warm_start: bool = True
@@ -266,8 +268,9 @@ class ConsistencyConfig(Section):
     """Give the clean batch the strong view instead of the weak one."""
     reviews: int = 3
     """How often every label is re-scored, and the split drawn again. 0: the split stays, as in the paper."""
-    tolerance: float = 1.5
-    """Re-scoring rejects a label whose logit trails the best class's by more than this."""
+    tolerance: float | None = None
+    """Re-scoring rejects a label whose logit trails the best class's by more than this. None: from the preset and
+    the number of images."""
     optimiser: OptimiserConfig = field(default_factory=OptimiserConfig)
 
     def _check(self) -> None:
@@ -276,6 +279,7 @@ class ConsistencyConfig(Section):
         _within("consistency.weight", self.weight, 0, 1000)
         _within("consistency.temperature", self.temperature, 0.05, 10)
         _within("consistency.label_weight", self.label_weight, 0, 10)
+        _within("consistency.mixup", self.mixup, 0, 100)
         _within("consistency.tolerance", self.tolerance, 0, 100)
         _within("consistency.reviews", self.reviews, 0, 10**6)
         self.optimiser.check("consistency")

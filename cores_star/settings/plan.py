@@ -38,6 +38,7 @@ class SievePlan(SieveConfig):
 class ConsistencyPlan(ConsistencyConfig):
     epochs: int
     batch_size: int
+    tolerance: float
     optimiser: OptimiserPlan
 
 

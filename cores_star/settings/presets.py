@@ -8,7 +8,7 @@ from cores_star.settings.fine_tuning_budget import PHOTO_SIDE, FineTuningBudget
 from cores_star.settings.flat import Settings, build_plan, flatten, settings_of
 from cores_star.settings.plan import Plan
 
-# Epochs are those for 50,000 images.
+# Epochs and tolerances are those for 50,000 images.
 PRESETS: dict[Preset, Settings] = {
     "fast": {
         "model": {"name": "fastnet", "width": 48},
@@ -41,6 +41,7 @@ PRESETS: dict[Preset, Settings] = {
             "epochs": 100,
             "batch_size": 64,
             "beta": 2.0,
+            "start": 0.31,
             "split_at": 0.4,
             "class_thresholds": False,
             "optimiser": {"kind": "sgd", "learning_rate": 0.1, "momentum": 0.0, "schedule": "step", "warmup": 0.0},
@@ -104,10 +105,12 @@ _OPTIMISERS: dict[str, tuple[Settings, Settings]] = {
 # Of the two stages, at the usual batch size. Stage two's is lower, so as not to undo stage one.
 _LEARNING_RATES = {"muon": (0.07, 0.05), "sgd": (0.1, 0.05), "adamw": (3e-3, 1.5e-3)}
 _TEACHER_AVERAGE = 0.03
+_TOLERANCE = 1.5  # unless a preset is so short that its network underfits
 _BETA = 0.3  # for 50,000 images
 
 _STAGES = ("sieve", "consistency")
-_SCALED = ("sieve.epochs", "consistency.epochs")
+_EPOCHS = ("sieve.epochs", "consistency.epochs")
+_SCALED = (*_EPOCHS, "consistency.tolerance")
 _USUAL_IMAGES, _USUAL_BATCH, _FEWEST_STEPS_AN_EPOCH = 50_000, 256, 20
 _MOST_POOLED = 100_000  # all the features to choose from take seven times the room
 
@@ -137,17 +140,20 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
 def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, machine: Settings) -> Plan:
     """Fill in what is still open. `images` counts the labelled ones, and `machine` holds what the hardware decides.
 
-    A small set gets smaller batches and up to twice the epochs, or it would see too few steps.
+    A small set gets smaller batches and up to twice the epochs, or it would see too few steps. It is memorised
+    sooner, so it also gets a stronger regulariser and a tighter sieve.
     """
     preset = flatten(PRESETS[config.preset or "fast"])
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
     batch_size = min(max(images // _FEWEST_STEPS_AN_EPOCH, 16), _USUAL_BATCH)
-    derived: Settings = machine | {name: round(preset[name] * stretch) for name in _SCALED}
+    tolerance = preset.get("consistency.tolerance", _TOLERANCE)
+    derived: Settings = machine | {name: round(preset[name] * stretch) for name in _EPOCHS}
     derived |= {
         "model.features": "raw" if not config.model.frozen else "auto" if images <= _MOST_POOLED else "output",
         "model.fine_tune": False,
         "sieve.beta": _beta(config, images, classes),
         "sieve.batch_size": batch_size,
+        "consistency.tolerance": max(round(tolerance * min(images / _USUAL_IMAGES, 1), 2), _TOLERANCE),
         "consistency.batch_size": round(batch_size * 0.75),  # the corrupted batch comes on top
     }
     if config.model.kind == "fine-tuned":

@@ -5,7 +5,7 @@ from dataclasses import InitVar, dataclass, field
 from functools import wraps
 from itertools import takewhile
 from types import MappingProxyType
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, dataclass_transform
 
 from tyro.conf import Suppress
 
@@ -22,11 +22,8 @@ class Section:
         pass
 
 
-SectionType = TypeVar("SectionType", bound=type)
-
-
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-def section(kind: SectionType) -> SectionType:
+def section[SectionType: type](kind: SectionType) -> SectionType:
     made: Any = dataclass(frozen=True, kw_only=True)(kind)
     assign = made.__init__
 

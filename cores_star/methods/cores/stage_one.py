@@ -17,12 +17,7 @@ from cores_star.methods.cores.sieve import label_prior, sieve_scores
 from cores_star.settings.plan import SievePlan
 
 Thresholds = Callable[[Tensor, Tensor, int], Tensor]
-"""From an epoch's scores, their labels and the number of classes to the highest score that each label keeps."""
-
-
-def zero_thresholds(scores: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """The paper's."""
-    return scores.new_zeros(classes)
+"""From an epoch's scores, their labels and its number to the highest score that each label keeps in the next."""
 
 
 def beta_at(epoch: int, sieve: SievePlan) -> float:
@@ -47,7 +42,8 @@ class SieveEpoch(Epoch):
 class Sieve(LabelledObjective[SieveEpoch]):
     name = "sieve"
 
-    def __init__(self, session: Session, thresholds_of: Thresholds = zero_thresholds) -> None:
+    def __init__(self, session: Session, thresholds_of: Thresholds | None = None) -> None:
+        """Without `thresholds_of`, every threshold is the paper's 0."""
         super().__init__(session)
         self.epochs, self.thresholds_of = self.plan.sieve.epochs, thresholds_of
         self.split_epoch = milestone(self.plan.sieve.split_at, self.epochs)
@@ -95,7 +91,8 @@ class Sieve(LabelledObjective[SieveEpoch]):
     def end_epoch(self, network: nn.Module, epoch: SieveEpoch) -> dict[str, float]:
         data, labels = self.session.data, self.session.labels
         self.kept, scores = self._visit_kept.collect().cpu(), self._visit_scores.collect().cpu()
-        self.thresholds = self.thresholds_of(scores[self.labelled], labels[self.labelled], data.classes)
+        if self.thresholds_of:
+            self.thresholds = self.thresholds_of(scores[self.labelled], labels[self.labelled], epoch.number)
         # A score is reported from its label's threshold, so that 0 divides clean from corrupted in every class.
         above = scores - self.thresholds[labels]
         self.verdict = Verdict.from_scores(data.labels, above.numpy(), 0.0).trusting(data.trusted)
