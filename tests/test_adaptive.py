@@ -224,8 +224,8 @@ def test_a_class_that_swallows_another_costs_more_than_the_labels_say(fits):
 
 @pytest.mark.parametrize(("ambiguity", "say"), [(1.0, 0.4), (0.0, 0.0), (None, 0.0)])
 def test_a_weak_network_leaves_an_ambiguous_label_some_say(ambiguity, say):
-    others = {"alternatives": np.ones((2, 1), int), "probabilities": np.ones((2, 1))}
-    verdict = Verdict.from_scores(np.array([0, -1]), np.ones(2), 0.5, evidence=0.6, ambiguity=ambiguity, **others)
+    others = {"alternatives": np.ones((2, 1), int), "probabilities": np.ones((2, 1), np.float32)}
+    verdict = Verdict.from_scores(np.array([0, -1]), np.ones(2, np.float32), 0.5, evidence=0.6, ambiguity=ambiguity, **others)
     found = hedged_labels(verdict)[1]
     assert found.flatten().tolist() == pytest.approx([say, 1 - say, 0, 1])
 

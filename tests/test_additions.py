@@ -1,6 +1,7 @@
 """What is added to the paper's method, piece by piece and in whole runs."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from cores_star.methods.additions.class_sizes import aligning_shift, estimate_cl
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within, thresholds_within
 from cores_star.methods.additions.final_list import final_list
 from cores_star.methods.additions.targets import label_counts, label_log_likelihoods
+from cores_star.methods.cores import stage_one
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.additions import ADDITIONS, ALL_OFF, method_in_words
 from cores_star.settings.flat import settings_of
@@ -93,12 +95,14 @@ def test_the_final_list_of_a_small_set_is_no_worse_than_its_split(limit):
     assert metrics["detection"]["f1"] > max(metrics["stages"]["sieve"]["wrong_label_f1"] - 0.03, 0.6)
 
 
-def test_the_papers_rule_loses_a_class_only_without_class_thresholds_and_then_names_it(capsys):
-    flags = (*TINY, "--method", "cores", "--sieve.rule", "paper", "--sieve.beta", 8)
+def test_a_class_that_always_fails_the_sieve_is_lost_only_without_class_thresholds_and_then_named(capsys, monkeypatch):
+    scores = stage_one.sieve_scores
+    monkeypatch.setattr(stage_one, "sieve_scores", lambda logits, labels: scores(logits, labels) + 99 * (labels == 7))
+    flags = (*TINY, "--method", "cores", "--sieve.rule", "paper")
     split = load_split(run_recipe("digits", *flags))
-    assert len(set(split.labels[split.clean])) == 10 and "kept no image" not in capsys.readouterr().err
+    assert split.clean[split.labels == 7].mean() >= 0.4 and "kept no image" not in capsys.readouterr().err
     split = load_split(run_recipe("digits", *flags, "--sieve.no_class_thresholds", "--out", "plain"))
-    assert f"kept no image of '{np.setdiff1d(split.labels, split.labels[split.clean])[0]}'" in capsys.readouterr().err
+    assert not split.clean[split.labels == 7].any() and re.search("kept no image of .*'7'", capsys.readouterr().err)
 
 
 def test_stage_ones_threshold_leaves_0_only_for_a_label_that_would_keep_too_few_or_too_many():

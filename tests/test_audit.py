@@ -62,7 +62,7 @@ def test_copies_are_grouped_and_nothing_else_is(audited):
         "8": "test/a/leak.png"
     }
     metrics = metrics_of(audited)
-    assert list(metrics["stages"]) == ["sieve"] and metrics["audit"]["leaked_images"] == 1
+    assert list(metrics["stages"]) == ["head"] and metrics["audit"]["leaked_images"] == 1
 
 
 def test_each_poor_picture_gets_its_name(audited):

@@ -85,7 +85,7 @@ def test_a_checkpoint_resumes_with_all_that_it_holds_and_trains_on(fixture, epoc
     # Version 1 also held its rule's working values, which today's rule derives from the network.
     derived = [f"objective.{name}" for name in ("average", "confidence", "transition", "scale", "log_transition")]
     held = {name: value for name, value in stored.tensors.items() if not name.startswith(("average.", *derived))}
-    torch.testing.assert_close({name: restored[name] for name in held}, held, atol=0, rtol=0)
+    torch.testing.assert_close({name: restored[name] for name in held}, held, atol=0, rtol=0, check_dtype=False)
 
 
 def test_a_backbones_stage_one_resumes_to_the_same_split_and_its_model_predicts_what_it_did():

@@ -65,7 +65,7 @@ def test_a_step_uses_nothing_that_mps_lacks(stage):
                 used.add(operator.name().removeprefix("aten::"))
             return result
 
-    with prepare(stage, "adaptive", "meta", {"augment.policy": "autoaugment"}) as step, Recording():
+    with prepare(stage, "ours", "meta", {"augment.policy": "autoaugment"}) as step, Recording():
         optimiser = build_optimiser(step.groups, step.objective.optimiser)
         train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
     table = (files("torchgen") / "packaged/ATen/native/native_functions.yaml").read_text()

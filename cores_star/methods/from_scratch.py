@@ -45,7 +45,7 @@ def both_stages(session: Session, weight: float | None) -> Verdict:
     warm_weights = stage_transfer.warm_weights(session)
     session.network.load_state_dict(warm_weights or session.inputs.fresh_weights())
     partition = Rescored(session, split)
-    if warm_weights and settings.reviews:
+    if warm_weights and settings.reviews and not session.trainer.resumes("consistency"):
         partition.rescore()
     session.fit(Consistency(session, partition, weight), lambda epoch: partition.verdict)
     if not (settings.reviews and session.rule.examine):
