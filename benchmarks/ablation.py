@@ -13,10 +13,10 @@ from benchmarks.frozen_runs import Figures, detection, ours
 from benchmarks.pretrained import kept_runs, means
 from benchmarks.sessions import silence
 from cores_star.cli.process import tune_process
-from cores_star.methods.adaptive.fitted_rule import fit_rule
-from cores_star.methods.adaptive.tuning import TUNING
+from cores_star.noise_model.fitted_rule import fit_rule
+from cores_star.noise_model.tuning import TUNING
 
-# Changes to the rule's numbers, which are scored by its verdict alone.
+# Changes to the rule's numbers, which are scored by its posterior alone.
 NUMBERS: dict[str, dict[str, float]] = {
     "nothing": {},
     "heavy ridge": {"ridge": 100.0},
@@ -47,7 +47,7 @@ def _measure(case: Case, seed: int, change: str) -> Figures:
         return ours(case, FLAGS[change] | {"seed": seed})
     with silence():
         rule = fit_rule(case.features, case.labels, case.classes, tuning=replace(TUNING, **NUMBERS[change]))
-    return detection(case, rule.verdict)
+    return detection(case, rule.posterior)
 
 
 def _cell(figures: Figures) -> str:

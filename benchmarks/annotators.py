@@ -14,7 +14,7 @@ from benchmarks.frozen_runs import out_of_sample_probabilities, training_data
 from benchmarks.sessions import silence
 from cores_star.cli.process import tune_process
 from cores_star.data.votes import Votes, majority
-from cores_star.methods.adaptive.examination import examine
+from cores_star.methods.adaptive_rule import examine
 
 _ROUNDS, _BATCH = 30, 5
 _WORKERS = "side_info_cifar100N.csv"
@@ -79,7 +79,7 @@ def _ours(case: Case, votes: Votes, seed: int) -> Found:
     data = replace(training_data(case), labels=_majority(case, votes, seed)[0], votes=votes)
     found = examine(case.features, data)
     accuracies = {person.name: person.accuracy for person in found.annotators}
-    return found.verdict.suggested, np.array([accuracies[name] for name in votes.names])
+    return found.posterior.suggested, np.array([accuracies[name] for name in votes.names])
 
 
 def main(

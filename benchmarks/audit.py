@@ -15,7 +15,7 @@ from cores_star.auditing.inputs import AuditInputs
 from cores_star.cli.process import tune_process
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
-from cores_star.methods.adaptive.fitted_rule import fit_rule
+from cores_star.noise_model.fitted_rule import fit_rule
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.fine_tuning_budget import PHOTO_SIDE
 
@@ -31,8 +31,8 @@ def _embedded(table: Path, model: str) -> tuple[TrainingData, np.ndarray]:
 
 
 def _ours(data: TrainingData, features: np.ndarray) -> Flags:
-    verdict = fit_rule(features, data.labels, data.classes).verdict
-    found = audit(AuditInputs(data=data, features=features, in_sample=False, verdict=verdict))
+    posterior = fit_rule(features, data.labels, data.classes).posterior
+    found = audit(AuditInputs(data=data, features=features, in_sample=False, posterior=posterior))
     return {
         "duplicate": found["duplicates"].columns["duplicate_group"] != "",
         "outlier": found["outliers"].columns["outlier"],

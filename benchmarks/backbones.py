@@ -37,7 +37,7 @@ def main(photos: Path, choices: tuple[str, ...] = _CHOICES, threads: int | None 
             )
         backbone = Backbone(data, settings | {"model.features": "output"})
         plan, cache, features = backbone.plan, backbone.cache, torch.tensor(backbone.features(data.images))
-        scores = cross_val_score(LogisticRegression(C=0.02), F.layer_norm(features, features.shape[1:]), data.labels)
+        scores = cross_val_score(LogisticRegression(alpha=50), F.layer_norm(features, features.shape[1:]), data.labels)
         batch = torch.tensor(data.images[:8], device=runtime.device) / 255
         fast = embedder(cache.encoder, plan.model.embedding, runtime.device, cache.home)
         seconds = interleaved_medians({"fast": partial(fast, batch), "plain": partial(cache.encoder, batch)}, 3)

@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import scale
 
-from cores_star.common.verdict import UNLABELLED
+from cores_star.labels.posterior import UNLABELLED
 
 
 def emptied(true: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
@@ -26,7 +26,7 @@ def confused(true: np.ndarray, share: float, random: np.random.Generator, featur
     """A classifier on `features` stands for a person: it errs where it doubts, and towards what it sees."""
     features, seen = scale(features), np.full((len(true), true.max() + 1), 1e-12)
     for fitted, judged in KFold(3, shuffle=True, random_state=0).split(features):
-        model = LogisticRegression(C=0.01, tol=1e-3).fit(features[fitted], true[fitted])
+        model = LogisticRegression(alpha=100, tol=1e-3).fit(features[fitted], true[fitted])
         seen[np.ix_(judged, model.classes_)] += model.predict_proba(features[judged])
     seen[np.arange(len(true)), true] = 0
     doubt, labels = seen.sum(1), true.copy()

@@ -37,7 +37,7 @@ def write_defects(photos: list[Path], out: Path) -> Parts:
         piece = (130 + (piece - piece.mean()) / 2) * (1 - _mask(kind, random))
         part = "train" if number < round(_TRAINING_SHARE * len(photos)) else "test"
         for light in _EXPOSURES if part == "train" else random.choice(_EXPOSURES, 1):
-            shot = np.roll(piece, random.integers(-2, 3, 2), (0, 1)) * light + random.normal(0, 2, piece.shape)
+            shot = np.roll(piece, random.integers(-2, 3, 2).tolist(), (0, 1)) * light + random.normal(0, 2, piece.shape)
             path = out / f"{number:04}-{light}.png"
             Image.fromarray(shot.clip(0, 255).astype(np.uint8)).save(path)
             parts[part].append((path, kind))

@@ -32,7 +32,7 @@ def main(
     """`cases` are named as in benchmarks.pretrained. Cells are the test accuracy in per cent, and the minutes.
 
     After star, clean-only spends star's compute on more `epochs`.
-    With 0 `reviews`, fine-tuning keeps the frozen features' verdict.
+    With 0 `reviews`, fine-tuning keeps the frozen features' posterior.
     """
     tune_process()
     torch.set_num_threads(threads)

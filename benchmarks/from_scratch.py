@@ -26,7 +26,7 @@ from cores_star.methods.base import Session
 from cores_star.methods.registry import METHODS, RULES
 from cores_star.run.model_inputs import ModelInputs
 from cores_star.run.resolve import make_plan, resolve_run
-from cores_star.run.scoring import Scorer, class_accuracies, detection
+from cores_star.run.results.scoring import Scorer, class_accuracies, detection
 from cores_star.settings.additions import ADDITIONS, ALL_OFF
 from cores_star.settings.config import Preset
 from cores_star.settings.flat import Settings, settings_of
@@ -66,15 +66,15 @@ def _measure(plan: Plan, data: TrainingData, out: Path) -> Row:
     with open_runtime(plan) as runtime, silence():
         inputs, trainer = ModelInputs(plan, known, None, None, runtime).open(folder), Trainer(plan, runtime)
         rule = RULES[plan.sieve.rule].load()
-        verdict = method.load()(Session(rule=rule, data=known, inputs=inputs, trainer=trainer, folder=folder))
+        posterior = method.load()(Session(rule=rule, data=known, inputs=inputs, trainer=trainer, folder=folder))
         predicted = Scorer(data, inputs.for_scoring(data.held_out.images), trainer).predictions()
     last_stage = [record for record in trainer.history if record["stage"] == trainer.history[-1]["stage"]]
     figures = {
         "accuracy": (predicted == data.held_out.labels).mean(),
         "worst_class": min(class_accuracies(predicted, data.held_out.labels).values()),
-        "split_f1": detection(data, load_split(folder.split) if method.stages else verdict)["f1"],
-        "f1": detection(data, verdict)["f1"],
-        "flagged": verdict.flagged.mean(),
+        "split_f1": detection(data, load_split(folder.split) if method.stages else posterior)["f1"],
+        "f1": detection(data, posterior)["f1"],
+        "flagged": posterior.flagged.mean(),
         "kept": fmean(record.get("kept_share", 1) for record in last_stage),
     }
     return {name: round(100 * float(value), 2) for name, value in figures.items()} | {

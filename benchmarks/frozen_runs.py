@@ -15,35 +15,39 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.frozen_cases import Case
 from benchmarks.sessions import bare_session, silence
-from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.inputs import FrozenInputs
 from cores_star.engine.runtime import open_runtime
 from cores_star.engine.views import FeatureViews
+from cores_star.labels.posterior import UNLABELLED, LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.registry import METHODS
 from cores_star.models.classifier import Classifier
 from cores_star.run.feature_choice import choose_features
 from cores_star.run.resolve import make_plan, resolve_run
-from cores_star.run.scoring import class_accuracies
+from cores_star.run.results.scoring import class_accuracies
 from cores_star.settings.flat import Settings
 from cores_star.settings.plan import Plan
 
 Figures = dict[str, float]
-_STRENGTHS = np.geomspace(1e-4, 1, 9)
+_PENALTIES = np.geomspace(1e4, 1, 9)
 _MOST_TUNED_ON = 10_000
 
 
-def detection(case: Case, verdict: Verdict) -> Figures:
-    labelled = verdict.labelled
-    wrong, flagged, scores = (case.labels != case.true)[labelled], verdict.flagged[labelled], verdict.scores[labelled]
+def detection(case: Case, posterior: LabelPosterior) -> Figures:
+    labelled = posterior.labelled
+    wrong, flagged, scores = (
+        (case.labels != case.true)[labelled],
+        posterior.flagged[labelled],
+        posterior.scores[labelled],
+    )
     figures = {"wrong": wrong.mean(), "flagged": flagged.mean(), "estimate": scores.mean()}
     if wrong.any():
         precision, recall, _ = precision_recall_curve(wrong, scores)
         figures["best_f1"] = (2 * precision * recall / (precision + recall + 1e-12)).max()
         figures |= {"f1": f1_score(wrong, flagged), "precision": average_precision_score(wrong, scores)}
-    if verdict.noise_rate_range is not None:
-        figures["low"], figures["high"] = verdict.noise_rate_range
+    if posterior.noise_rate_range is not None:
+        figures["low"], figures["high"] = posterior.noise_rate_range
     return {name: float(value) for name, value in figures.items()}
 
 
@@ -92,9 +96,9 @@ def test_logits(case: Case, session: Session) -> torch.Tensor:
 
 def ours(case: Case, flags: Settings) -> Figures:
     with frozen_session(case, flags) as session:
-        verdict = METHODS[session.plan.method].load()(session).verdict
+        posterior = METHODS[session.plan.method].load()(session).posterior
         predicted, pooling = test_logits(case, session).argmax(1).numpy(), session.inputs.classifier.spec.pooling
-    return accuracy(case, predicted) | detection(case, verdict) | {"pooled": float(pooling != "output")}
+    return accuracy(case, predicted) | detection(case, posterior) | {"pooled": float(pooling != "output")}
 
 
 def _standardised(case: Case) -> tuple[np.ndarray, np.ndarray]:
@@ -105,9 +109,9 @@ def _standardised(case: Case) -> tuple[np.ndarray, np.ndarray]:
 def _tuned_regression(features: np.ndarray, labels: np.ndarray, seed: int) -> LogisticRegression:
     """With the regularisation that predicts the given labels best in three folds."""
     rows = np.random.default_rng(seed).permutation(len(labels))[:_MOST_TUNED_ON]
-    search = LogisticRegressionCV(Cs=_STRENGTHS, cv=KFold(3), scoring="accuracy", tol=1e-3, refit=False)
-    scores = next(iter(search.fit(features[rows], labels[rows]).scores_.values()))
-    return LogisticRegression(C=_STRENGTHS[scores.mean(0).argmax()], tol=1e-3)
+    search = LogisticRegressionCV(alphas=_PENALTIES, cv=KFold(3), scoring="accuracy", tol=1e-3, refit=False)
+    scores = search.fit(features[rows], labels[rows]).scores_
+    return LogisticRegression(alpha=search.alphas_[scores.mean(0).argmax()], tol=1e-3)
 
 
 def cross_entropy(case: Case, seed: int) -> Figures:
@@ -139,5 +143,5 @@ def cleanlab(case: Case, seed: int) -> Figures:
     learner = CleanLearning(model, seed=seed, find_label_issues_kwargs={"n_jobs": 1}).fit(features, labels)
     issues = learner.get_label_issues()
     clean, scores = ~issues["is_label_issue"].to_numpy(), 1 - issues["label_quality"].to_numpy()
-    verdict = Verdict(labels=case.labels, clean=clean, scores=scores)
-    return accuracy(case, present[learner.predict(test)]) | detection(case, verdict)
+    posterior = LabelPosterior(labels=case.labels, clean=clean, scores=scores)
+    return accuracy(case, present[learner.predict(test)]) | detection(case, posterior)

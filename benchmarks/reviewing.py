@@ -1,6 +1,6 @@
 """What a person's answers buy, with the true labels answering: a spot check, and a budget of labels.
 
-Also how well labels are judged that the rule has not heard, and whether a required rate holds on the test set.
+Also how well labels are judged that the rule was not trained on, and whether a required rate holds on the test set.
 """
 
 import warnings
@@ -17,15 +17,15 @@ from benchmarks.frozen_cases import Case, Sources, load_case
 from benchmarks.frozen_runs import accuracy, frozen_session, out_of_sample_probabilities, test_logits, training_data
 from benchmarks.sessions import silence
 from cores_star.cli.process import tune_process
-from cores_star.common.rates import rate_of
-from cores_star.common.spot_check import draw, recalibrate
-from cores_star.common.verdict import UNLABELLED
 from cores_star.data.dataset import Decision
-from cores_star.methods.adaptive.fitted_rule import fit_rule
+from cores_star.labels.posterior import UNLABELLED
+from cores_star.labels.rates import rate_of
+from cores_star.labels.spot_check import draw, recalibrate
 from cores_star.methods.on_backbone import stage_one
+from cores_star.noise_model.fitted_rule import fit_rule
 from cores_star.report.decision_rates import decision_rates
-from cores_star.run.calibration import calibrate
-from cores_star.run.label_next import label_next
+from cores_star.run.calibrating.calibration import calibrate
+from cores_star.run.results.label_next import label_next
 from cores_star.settings.flat import Settings
 
 _DRAWS = 40
@@ -34,24 +34,24 @@ Figures = dict[str, float]
 
 
 def _spot_check(case: Case, seed: int) -> Figures:
-    verdict, wrong = fit_rule(case.features, case.labels, case.classes).verdict, case.labels != case.true
+    posterior, wrong = fit_rule(case.features, case.labels, case.classes).posterior, case.labels != case.true
     errors, widths, covered, scores = [], [], [], []
     for number in range(_DRAWS):
-        answered = np.isin(np.arange(len(wrong)), draw(verdict, np.zeros_like(wrong), number))
-        found, remaining = recalibrate(verdict, answered, wrong, answered), wrong[~answered].sum()
+        answered = np.isin(np.arange(len(wrong)), draw(posterior, np.zeros_like(wrong), number))
+        found, remaining = recalibrate(posterior, answered, wrong, answered), wrong[~answered].sum()
         errors.append(abs(found.remaining - remaining) / len(wrong))
         widths.append(float(np.ptp(found.remaining_range)) / len(wrong))
         covered.append(found.remaining_range[0] <= remaining <= found.remaining_range[1])
-        scores.append(f1_score(wrong[~answered], verdict.recalibrated(found.slope, found.offset).flagged[~answered]))
-    assert verdict.noise_rate_range is not None
+        scores.append(f1_score(wrong[~answered], posterior.recalibrated(found.slope, found.offset).flagged[~answered]))
+    assert posterior.noise_rate_range is not None
     return {
-        "Error before": abs(verdict.scores.mean() - wrong.mean()),
+        "Error before": abs(posterior.scores.mean() - wrong.mean()),
         "Error": fmean(errors),
         "Within 2 points": fmean(error <= 0.02 for error in errors),
-        "Width before": np.ptp(verdict.noise_rate_range),
+        "Width before": np.ptp(posterior.noise_rate_range),
         "Width": fmean(widths),
         "Covered": fmean(covered),
-        "F1 before": f1_score(wrong, verdict.flagged),
+        "F1 before": f1_score(wrong, posterior.flagged),
         "F1": fmean(scores),
     }
 
@@ -61,10 +61,12 @@ def _held_out(case: Case, seed: int) -> Figures:
     rule = fit_rule(case.features[~held], case.labels[~held], case.classes)
 
     def flagged(labels: np.ndarray) -> np.ndarray:
-        return rule.judge.refitted(case.features[held], labels[held]).verdict(case.features[held], labels[held]).flagged
+        return (
+            rule.model.refitted(case.features[held], labels[held]).posterior(case.features[held], labels[held]).flagged
+        )
 
     return {
-        "Training F1": f1_score(wrong[~held], rule.verdict.flagged),
+        "Training F1": f1_score(wrong[~held], rule.posterior.flagged),
         "Held-out F1": f1_score(wrong[held], flagged(case.labels)),
         "Flagged if all are right": flagged(case.true).mean(),
     }
@@ -89,7 +91,7 @@ def _budget(case: Case, seed: int) -> Figures:
         labels[answered] = case.true[answered]
         with frozen_session(case, {"seed": seed}, replace(data, labels=labels, decisions=decisions)) as session:
             listed = label_next(
-                stage_one(session).verdict, session.inputs.head_features(), session.data.trusted, budget
+                stage_one(session).posterior, session.inputs.head_features(), session.data.trusted, budget
             )
             return accuracy(case, test_logits(case, session).argmax(1).numpy())["accuracy"], listed
 

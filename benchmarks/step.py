@@ -16,13 +16,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.sessions import bare_session
 from benchmarks.timing import interleaved_medians, start_runtime
-from cores_star.common.verdict import Verdict
 from cores_star.data.sources.in_memory import from_memory
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.step import STEPS_AHEAD, look_ahead, train_step
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.cores.stage_two import Consistency
 from cores_star.methods.from_scratch import sieve_of
@@ -151,10 +151,10 @@ def main(
     classifier = build_classifier(plan, data, "sieve").to(runtime.device)
     scores = random.random(images, np.float32)
     others = {"alternatives": (data.labels[:, None] + 1) % 10, "probabilities": scores[:, None]}
-    verdict = Verdict.from_scores(data.labels, scores, 0.6, **others)
+    posterior = LabelPosterior.from_scores(data.labels, scores, 0.6, **others)
     inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=runtime, fresh_weights=dict)
     with bare_session(data, inputs) as session:
-        for objective in (sieve_of(session), Consistency(session, Rescored(session, verdict), None)):
+        for objective in (sieve_of(session), Consistency(session, Rescored(session, posterior), None)):
             _compare(copy.deepcopy(session.network), objective, runtime, repeats)
     _options(classifier.network, runtime, repeats, with_compile)
 

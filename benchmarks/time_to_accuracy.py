@@ -17,7 +17,7 @@ from benchmarks.timing import seconds_of, start_runtime
 from cores_star.models.resnet import resnet34
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import resolve_run
-from cores_star.run.scoring import Scorer
+from cores_star.run.results.scoring import Scorer
 
 PUBLISHED_ACCURACY = 0.8367
 CONFIG = Path(__file__).parent / "configs" / "cifar10_hour.json"

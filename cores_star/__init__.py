@@ -7,7 +7,7 @@ from cores_star.common.errors import CoresStarError as CoresStarError
 from cores_star.methods.registry import register_method as register_method
 
 if TYPE_CHECKING:
-    from cores_star.methods.adaptive.examination import wrong_label_probability as wrong_label_probability
+    from cores_star.methods.adaptive_rule import wrong_label_probability as wrong_label_probability
     from cores_star.methods.baselines import Supervised as Supervised
     from cores_star.methods.cores.losses import consistency_loss as consistency_loss, cores_loss as cores_loss
     from cores_star.methods.cores.sieve import (
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that the command line can answer without torch.
 _NAMES = {
-    "methods.adaptive.examination": ["wrong_label_probability"],
+    "methods.adaptive_rule": ["wrong_label_probability"],
     "methods.baselines": ["Supervised"],
     "methods.cores.losses": ["consistency_loss", "cores_loss"],
     "methods.cores.sieve": ["label_prior", "sieve_keep", "sieve_scores"],

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from cores_star.common.verdict import Verdict
 from cores_star.data.sources.in_memory import from_memory
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import open_runtime
 from cores_star.engine.step import look_ahead, train_step
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
@@ -52,7 +52,7 @@ def prepare(stage, method, device="cpu", extra=None, classes=4):
         if stage == "consistency":
             scores = np.where(np.arange(count) % 5 > 1, 0, np.linspace(0.6, 1, count)).astype(np.float32)
             others = {"alternatives": (data.labels[:, None] + 1) % classes, "probabilities": 0.9 * scores[:, None]}
-            split = Verdict.from_scores(data.labels, scores, 0.5, **others)
+            split = LabelPosterior.from_scores(data.labels, scores, 0.5, **others)
             objective = Consistency(session, Rescored(session, split), None)
         else:
             objective = (Supervised if stage == "supervised" else sieve_of)(session)

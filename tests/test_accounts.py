@@ -18,7 +18,7 @@ from cores_star import CoresStarError, find_label_issues, train
 from cores_star.cli.main import main
 from cores_star.data.choosing import choose_images, list_training
 from cores_star.settings.config import DataConfig
-from cores_star.store.migrations import settings_from_version_2
+from cores_star.store.migrations import migrated_settings
 
 
 def pairs(listing):
@@ -120,7 +120,7 @@ def test_a_zip_of_class_folders_with_cvats_unlabelled_one():
         for file in Path("photos").rglob("*.png"):
             archive.write(file)
     assert pairs(listing_of("set.zip")) == {"cat/1.png": "cat", "dog/2.png": "dog", "no_label/3.png": ""}
-    before = settings_from_version_2({})["data.unlabelled_folder"]
+    before = migrated_settings({}, 2)["data.unlabelled_folder"]
     assert pairs(listing_of("set.zip", unlabelled_folder=before))["no_label/3.png"] == "no_label"
 
 

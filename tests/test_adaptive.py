@@ -15,17 +15,17 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.neural_network import MLPClassifier
 
 from cores_star import find_label_issues, wrong_label_probability
-from cores_star.common.verdict import Verdict
-from cores_star.methods.adaptive import class_scores, findings, members, near_copies
-from cores_star.methods.adaptive.class_scores import Ensemble
-from cores_star.methods.adaptive.fitted_rule import fit_rule
-from cores_star.methods.adaptive.noise_fit import NoiseFit
-from cores_star.methods.adaptive.tuning import TUNING
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.soft_labels import hedged_labels
+from cores_star.noise_model import class_scores, members, near_copies, scoring as findings
+from cores_star.noise_model.class_scores import Ensemble
+from cores_star.noise_model.fitted_rule import fit_rule
+from cores_star.noise_model.noise_fit import NoiseFit
+from cores_star.noise_model.tuning import TUNING
 
 
 def judge(features, labels, groups=None):
-    return fit_rule(features, labels, labels.max() + 1, groups).verdict
+    return fit_rule(features, labels, labels.max() + 1, groups).posterior
 
 
 @pytest.mark.parametrize(
@@ -41,22 +41,22 @@ def judge(features, labels, groups=None):
 )
 def test_finds_the_noise_and_its_share_without_being_told(sizes, rate, kind):
     features, labels, true = clusters(sizes, rate, kind, apart=4)
-    verdict, wrong = judge(features, labels), labels != true
-    assert f1_score(wrong, verdict.flagged) > 0.85
-    assert verdict.estimated_noise_rate == pytest.approx(wrong.mean(), abs=0.03)
-    low, high = verdict.noise_rate_range
+    posterior, wrong = judge(features, labels), labels != true
+    assert f1_score(wrong, posterior.flagged) > 0.85
+    assert posterior.estimated_noise_rate == pytest.approx(wrong.mean(), abs=0.03)
+    low, high = posterior.noise_rate_range
     assert low <= wrong.mean() <= high < low + 0.2
-    assert (verdict.alternatives != labels[:, None]).all() and (verdict.suggested == true)[wrong].mean() > 0.8
-    assert len(np.unique(verdict.scores)) > 0.9 * len(labels)
+    assert (posterior.alternatives != labels[:, None]).all() and (posterior.suggested == true)[wrong].mean() > 0.8
+    assert len(np.unique(posterior.scores)) > 0.9 * len(labels)
 
 
 def test_mistakes_on_ambiguous_images_are_counted():
     features, _, true = clusters([200] * 10, apart=3.5)
     seen = 0.5 * features[:, :10] + np.random.default_rng(1).gumbel(size=(len(true), 10)) + 2.4 * np.eye(10)[true]
     labels = seen.argmax(1)
-    verdict, wrong = judge(features, labels), labels != true
-    assert verdict.estimated_noise_rate == pytest.approx(wrong.mean(), rel=0.2)
-    assert f1_score(wrong, verdict.flagged) > 0.85
+    posterior, wrong = judge(features, labels), labels != true
+    assert posterior.estimated_noise_rate == pytest.approx(wrong.mean(), rel=0.2)
+    assert f1_score(wrong, posterior.flagged) > 0.85
 
 
 @pytest.mark.parametrize("sizes", [[60] * 10, [1000, 50], [700] + [50] * 6, [200, 200, 3, 3, 1], [10] * 16])
@@ -71,8 +71,8 @@ def test_right_labels_are_left_alone_however_hard_or_uneven(sizes, apart):
 def test_features_that_say_nothing_flag_nothing_and_admit_it(sizes, dimensions):
     features, labels, _ = clusters(sizes, 0.1, apart=0, dimensions=dimensions)
     with pytest.warns(UserWarning, match="evidence is poor.*most labels are wrong"):
-        verdict = find_label_issues(labels, features=features)
-    assert verdict.clean.all() and verdict.evidence < 0.1 and np.ptp(verdict.noise_rate_range) > 0.4
+        posterior = find_label_issues(labels, features=features)
+    assert posterior.clean.all() and posterior.evidence < 0.1 and np.ptp(posterior.noise_rate_range) > 0.4
 
 
 @pytest.mark.parametrize("sizes", [[100, 100], [1000, 50], [40] * 5, [8] * 6])
@@ -82,8 +82,8 @@ def test_stray_labels_in_tight_clusters_are_noise_and_not_doubt(sizes):
 
 
 def test_identical_images_flag_nothing():
-    verdict = judge(np.ones((40, 8), np.float32), np.arange(40) % 4)
-    assert verdict.clean.all() and np.isfinite(verdict.scores).all() and verdict.evidence < 0.1
+    posterior = judge(np.ones((40, 8), np.float32), np.arange(40) % 4)
+    assert posterior.clean.all() and np.isfinite(posterior.scores).all() and posterior.evidence < 0.1
 
 
 @pytest.mark.parametrize("factor", [1e6, 1e30])
@@ -97,7 +97,7 @@ def test_one_wild_row_spoils_no_other(factor):
 def test_probabilities_find_nine_plain_mistakes_among_ninety(seed):
     features, _, true = clusters([30] * 3, apart=6, seed=seed)
     labels = np.where(np.arange(90) % 10 == 0, (true + 1) % 3, true)
-    probabilities = cross_val_predict(LogisticRegression(C=0.1), features, labels, method="predict_proba")
+    probabilities = cross_val_predict(LogisticRegression(alpha=10), features, labels, method="predict_proba")
     with warnings.catch_warnings(action="error"):
         assert f1_score(labels != true, find_label_issues(labels, probabilities=probabilities).flagged) > 0.9
 
@@ -130,8 +130,8 @@ def test_named_groups_keep_a_video_from_vouching_for_its_own_label():
 def test_a_group_that_holds_a_whole_class_is_named_and_not_condemned():
     features, labels, _ = clusters([60] * 3, apart=5)
     with pytest.warns(UserWarning, match="nearly all images of '2'"):
-        verdict = find_label_issues(labels, features=features, groups=np.where(labels == 2, 99, np.arange(180) % 9))
-    assert verdict.clean.all()
+        posterior = find_label_issues(labels, features=features, groups=np.where(labels == 2, 99, np.arange(180) % 9))
+    assert posterior.clean.all()
 
 
 def test_a_members_own_label_is_left_out_of_its_scores():
@@ -155,14 +155,16 @@ def test_a_third_classifier_is_one_more_entry(monkeypatch):
 def test_the_fitted_rule_judges_further_images():
     rule = fit_rule(*clusters([100] * 4, 0.2)[:2], 4)
     features, labels, true = clusters([100] * 4, 0.2, seed=1)
-    judged = rule.judge.refitted(features, labels).verdict(features, labels)
+    judged = rule.model.refitted(features, labels).posterior(features, labels)
     assert f1_score(labels != true, judged.flagged) > 0.9
 
 
 def test_cleaner_labels_than_the_training_sets_are_not_taken_to_be_as_noisy():
-    judge = fit_rule(*clusters([200] * 4, 0.4, apart=2)[:2], 4).judge
+    judge = fit_rule(*clusters([200] * 4, 0.4, apart=2)[:2], 4).model
     features, right, _ = clusters([200] * 4, apart=2, seed=1)
-    before, after = (each.verdict(features, right).flagged.mean() for each in (judge, judge.refitted(features, right)))
+    before, after = (
+        each.posterior(features, right).flagged.mean() for each in (judge, judge.refitted(features, right))
+    )
     assert before > 0.03 and after < before / 3
 
 
@@ -171,10 +173,10 @@ def test_a_set_too_large_to_fit_whole_and_unlabelled_images_are_judged_by_the_re
     monkeypatch.setattr(findings, "_PART", 100)
     features, labels, true = clusters([300] * 4, 0.2)
     labels[::10] = -1
-    verdict, unlabelled = judge(features, labels), labels < 0
-    assert f1_score((labels != true)[~unlabelled], verdict.flagged[~unlabelled]) > 0.9
-    assert (verdict.best_alternative == true)[unlabelled].mean() > 0.9
-    assert not verdict.clean[unlabelled].any() and not verdict.scores[unlabelled].any()
+    posterior, unlabelled = judge(features, labels), labels < 0
+    assert f1_score((labels != true)[~unlabelled], posterior.flagged[~unlabelled]) > 0.9
+    assert (posterior.best_alternative == true)[unlabelled].mean() > 0.9
+    assert not posterior.clean[unlabelled].any() and not posterior.scores[unlabelled].any()
 
 
 def test_confusing_lookalikes_is_no_evidence_against_right_labels():
@@ -213,7 +215,7 @@ def fits(monkeypatch):
 
 def test_a_class_that_swallows_another_costs_more_than_the_labels_say(fits):
     features, labels, _ = clusters([200] * 4, 0.1)
-    terms = fit_rule(features, labels, 4).judge.noise.terms
+    terms = fit_rule(features, labels, 4).model.noise.terms
     free = copy.copy(fits[-1])
     free.tuning = replace(TUNING, size_prior=0.0)
     fair = replace(terms, ambiguity=torch.tensor(1.0))
@@ -225,14 +227,16 @@ def test_a_class_that_swallows_another_costs_more_than_the_labels_say(fits):
 @pytest.mark.parametrize(("ambiguity", "say"), [(1.0, 0.4), (0.0, 0.0), (None, 0.0)])
 def test_a_weak_network_leaves_an_ambiguous_label_some_say(ambiguity, say):
     others = {"alternatives": np.ones((2, 1), int), "probabilities": np.ones((2, 1), np.float32)}
-    verdict = Verdict.from_scores(np.array([0, -1]), np.ones(2, np.float32), 0.5, evidence=0.6, ambiguity=ambiguity, **others)
-    found = hedged_labels(verdict)[1]
+    posterior = LabelPosterior.from_scores(
+        np.array([0, -1]), np.ones(2, np.float32), 0.5, evidence=0.6, ambiguity=ambiguity, **others
+    )
+    found = hedged_labels(posterior)[1]
     assert found.flatten().tolist() == pytest.approx([say, 1 - say, 0, 1])
 
 
 def test_a_pair_that_holds_all_of_its_classes_mistakes_is_not_charged_for_fitting_chance(fits):
     features, labels, _ = clusters([300] * 4, 0.1)
-    terms = replace(fit_rule(features, labels, 4).judge.noise.terms, rate=torch.tensor(1.0))
+    terms = replace(fit_rule(features, labels, 4).model.noise.terms, rate=torch.tensor(1.0))
     paired = replace(terms, by_pair=50 * torch.eye(4)[[1, 0, 3, 2]])
     assert fits[-1]._occam(paired) < fits[-1]._occam(terms) / 3
 
@@ -243,6 +247,9 @@ def test_a_network_that_has_learnt_the_labels_does_not_vouch_for_them(apart, rat
     inputs, labels, true = clusters([200] * 10, rate, apart=apart)
     network = MLPClassifier((32,), max_iter=60, learning_rate_init=0.01, random_state=0).fit(inputs, labels)
     features = np.maximum(inputs @ network.coefs_[0] + network.intercepts_[0], 0).astype(np.float32)
-    verdict, wrong = fit_rule(features, labels, 10, find_copies=False, lean_harsh=True).verdict, labels != true
-    assert f1_score(wrong, verdict.flagged) > 0.75 if rate else verdict.clean.mean() > 0.97
-    assert verdict.noise_rate_range[0] - 0.01 <= wrong.mean() <= verdict.noise_rate_range[1]
+    posterior, wrong = (
+        fit_rule(features, labels, 10, find_copies=False, prefer_high_noise=True).posterior,
+        labels != true,
+    )
+    assert f1_score(wrong, posterior.flagged) > 0.75 if rate else posterior.clean.mean() > 0.97
+    assert posterior.noise_rate_range[0] - 0.01 <= wrong.mean() <= posterior.noise_rate_range[1]

@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 from stepping import prepare
 
 from cores_star import load_model, load_split
-from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.average import WeightAverage
 from cores_star.engine.checkpoints import Checkpoints
+from cores_star.labels.posterior import UNLABELLED, LabelPosterior
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within, thresholds_within
 from cores_star.methods.additions.final_list import final_list
@@ -37,7 +37,7 @@ def split_of(counts, right, **more):
 def with_scores(labels, scores, **more):
     scores = np.asarray(scores, np.float32)
     others = {"alternatives": (labels[:, None] + 1) % (labels.max() + 1), "probabilities": scores[:, None]}
-    return Verdict.from_scores(labels, scores, 0.5, **others, **more)
+    return LabelPosterior.from_scores(labels, scores, 0.5, **others, **more)
 
 
 def config_of(flags):
@@ -155,8 +155,8 @@ def test_the_exported_model_is_aligned_too(digits_run):
 def test_label_likelihoods_recover_the_noise_and_say_nothing_of_an_unlabelled_image():
     true = np.repeat([0, 1, 2], 4000)
     labels = np.select([np.arange(12000) < 1000, np.arange(12000) >= 11000], [1, UNLABELLED], true)
-    verdict = replace(with_scores(labels, labels != true), alternatives=true[:, None])
-    likelihoods = label_log_likelihoods(label_counts(verdict, 3)).exp()
+    posterior = replace(with_scores(labels, labels != true), alternatives=true[:, None])
+    likelihoods = label_log_likelihoods(label_counts(posterior, 3)).exp()
     expected = torch.tensor([[0.75, 0, 0], [0.25, 1, 0], [0, 0, 1]])
     torch.testing.assert_close(likelihoods[:3], expected, atol=0.005, rtol=0)
     assert likelihoods.min() > 0 and likelihoods[UNLABELLED].tolist() == [1, 1, 1]

@@ -11,7 +11,7 @@ from cores_star import CoresStarError
 from cores_star.data.dataset import TrainingData
 from cores_star.data.sources.registry import list_source
 from cores_star.data.votes import Votes, majority, numbered_votes
-from cores_star.methods.adaptive.examination import examine
+from cores_star.methods.adaptive_rule import examine
 from cores_star.settings.config import DataConfig
 
 
@@ -36,7 +36,7 @@ def voted(each, seed=0):
 @pytest.mark.parametrize("each", [1, 3])
 def test_the_consensus_beats_the_majority_and_bad_annotators_are_named(each):
     found, labels, true = voted(each)
-    assert (found.verdict.suggested != true).mean() < 0.6 * (labels != true).mean()
+    assert (found.posterior.suggested != true).mean() < 0.6 * (labels != true).mean()
     careless, confused, *careful = found.annotators
     assert (careless.name, confused.name) == ("p4", "p5") and confused.confusions[0][:2] == (0, 1)
     assert careless.accuracy == pytest.approx(0.475, abs=0.12) and min(p.accuracy for p in careful) > 0.78

@@ -11,8 +11,8 @@ from cores_star.auditing import neighbours
 from cores_star.auditing.checks import audit
 from cores_star.auditing.inputs import AuditInputs
 from cores_star.cli.main import main
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import HeldOut, TrainingData
+from cores_star.labels.posterior import LabelPosterior
 
 
 def recompressed(image):
@@ -112,7 +112,7 @@ def test_foreign_images_split_classes_and_accuracy_without_leaks():
         data=data,
         features=clusters(kinds, random),
         in_sample=False,
-        verdict=Verdict.from_scores(labels, np.zeros(len(labels)), 0.5),
+        posterior=LabelPosterior.from_scores(labels, np.zeros(len(labels)), 0.5),
         held_out_features=clusters([0] * 3, random),
         held_out_predictions=np.array([0, 0, 1]),
     )

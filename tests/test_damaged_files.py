@@ -99,7 +99,7 @@ def test_the_sound_files_are_read(name):
     elif name.startswith("table"):
         assert (found.ids[0], found.labels[0]) == ("a.jpg", "cat")
     elif name == "config.json":
-        assert found[0]["data.limit"] == 200
+        assert found[0].values["data.limit"] == 200
     elif name == "noise_pred.npy":
         assert found.tolist() == [0, 1, 2, 3, 4]
     else:

@@ -13,9 +13,9 @@ from stepping import prepare
 from cores_star import load_split
 from cores_star.cli.main import main
 from cores_star.common.stopping import request_stop
-from cores_star.common.verdict import UNLABELLED
 from cores_star.engine import loop
 from cores_star.engine.inputs import FrozenInputs
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.methods import fine_tuning, on_backbone
 from cores_star.run.resolve import resolve_run
 
@@ -129,7 +129,7 @@ def test_a_review_reads_the_output_as_it_has_been_trained(embedding, features, t
 
 def test_rejected_labels_wait_for_the_first_rescoring_and_unlabelled_images_do_not():
     with prepare("consistency", "ours", extra={"consistency.epochs": 6, "consistency.reviews": 1}) as step:
-        split = step.objective.partition.verdict
+        split = step.objective.partition.posterior
         corrupted = np.flatnonzero(~split.clean)
         split.labels[corrupted[:3]] = UNLABELLED
         partition = fine_tuning._RescoredByFeatures(step.objective.session, split, None, None)

@@ -7,8 +7,8 @@ import pytest
 from helpers import SHORT, coloured_images, refusal, run_recipe
 
 from cores_star import CoresStarError, load_split, train
-from cores_star.common.groups import assign_folds
 from cores_star.data.own_images import load_own_images
+from cores_star.labels.groups import assign_folds
 from cores_star.settings.config import DataConfig
 
 

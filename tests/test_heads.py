@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 from cores_star import load_model
 from cores_star.cli.main import main
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.head_search import choose_head, solve_head
 from cores_star.models.building import build_classifier
 from cores_star.models.pooling import pooled_widths
@@ -43,9 +43,9 @@ def test_the_fewest_features_that_hold_the_classes_are_chosen(start, expected, t
 
 def test_a_folds_head_is_the_logistic_regression_of_the_other_folds():
     features, labels, _ = clusters([80] * 4, 0.1, apart=2)
-    choice = choose_head(features, Verdict.from_scores(labels, np.zeros(320), 0.0), 4)
+    choice = choose_head(features, LabelPosterior.from_scores(labels, np.zeros(320), 0.0), 4)
     inputs, held = torch.layer_norm(torch.from_numpy(features), [16]).numpy(), (choice.folds == 0).numpy()
-    theirs = LogisticRegression(C=1 / choice.penalty / (~held).sum()).fit(inputs[~held], labels[~held])
+    theirs = LogisticRegression(alpha=choice.penalty * (~held).sum()).fit(inputs[~held], labels[~held])
     ours = choice.logits(0, features, torch.from_numpy(held.nonzero()[0])).softmax(1)
     assert np.abs(ours.numpy() - theirs.predict_proba(inputs[held])).max() < 0.03
 
@@ -54,20 +54,20 @@ def test_a_folds_head_is_the_logistic_regression_of_the_other_folds():
 def test_the_solved_head_is_the_logistic_regression_of_all_images(most, monkeypatch):
     monkeypatch.setattr("cores_star.methods.head_search.MOST_CROSS_VALIDATED", most)
     features, labels, _ = clusters([80] * 4, 0.1, apart=2)
-    verdict, inputs = (
-        Verdict.from_scores(labels, np.zeros(320), 0.0),
+    posterior, inputs = (
+        LabelPosterior.from_scores(labels, np.zeros(320), 0.0),
         torch.layer_norm(torch.from_numpy(features), [16]),
     )
-    choice = choose_head(features, verdict, 4)
-    ours = torch.nn.functional.linear(inputs, **solve_head(features, verdict, choice)[0]).softmax(1)
-    theirs = LogisticRegression(C=1 / choice.penalty / 320).fit(inputs, labels)
+    choice = choose_head(features, posterior, 4)
+    ours = torch.nn.functional.linear(inputs, **solve_head(features, posterior, choice)[0]).softmax(1)
+    theirs = LogisticRegression(alpha=choice.penalty * 320).fit(inputs, labels)
     assert np.abs(ours.numpy() - theirs.predict_proba(inputs)).max() < 0.01
 
 
 def test_a_rare_class_is_lifted_only_where_that_costs_no_accuracy():
     def choice(apart, dimensions):
         features, labels, _ = clusters([600, 20], apart=apart, dimensions=dimensions)
-        return choose_head(features, Verdict.from_scores(labels, np.zeros(620), 0.0), 2)
+        return choose_head(features, LabelPosterior.from_scores(labels, np.zeros(620), 0.0), 2)
 
     cheap, dear = choice(4, 300), choice(1, 8)
     assert cheap.shift[1] > 0 > cheap.shift[0] and dear.balance < cheap.balance

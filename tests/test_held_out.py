@@ -9,7 +9,7 @@ from helpers import SHORT, TINY, frozen, metrics_of, read_csv, refusal, run_reci
 from PIL import ImageEnhance
 
 from cores_star.cli.main import main
-from cores_star.common.rates import rate_of
+from cores_star.labels.rates import rate_of
 
 
 def exposures(objects):

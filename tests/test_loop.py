@@ -14,44 +14,46 @@ from playwright.sync_api import expect
 
 import cores_star
 from cores_star.cli.main import main
-from cores_star.common.spot_check import draw, recalibrate
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import Decision, TrainingData
-from cores_star.methods.adaptive.examination import examine
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.labels.spot_check import draw, recalibrate
+from cores_star.methods.adaptive_rule import examine
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
-from cores_star.run.label_next import label_next
+from cores_star.run.results.label_next import label_next
 from cores_star.settings.config import Config
 
 
 def miscalibrated(count, offset, seed=0):
-    """A verdict whose log odds are too low by `offset`, and which labels are wrong."""
+    """A posterior whose log odds are too low by `offset`, and which labels are wrong."""
     random = np.random.default_rng(seed)
     log_odds, labels = random.normal(-4, 2.5, count), np.arange(count) % 2
     scores, wrong = 1 / (1 + np.exp(-log_odds)), random.logistic(size=count) < log_odds + offset
     more = {"alternatives": 1 - labels[:, None], "probabilities": scores[:, None]}
     limits = scores.mean() * np.array([0.6, 1.4])
-    return Verdict.from_scores(labels, scores, 0.5, noise_rate_range=limits, **more), wrong
+    return LabelPosterior.from_scores(labels, scores, 0.5, noise_rate_range=limits, **more), wrong
 
 
 @pytest.mark.parametrize("offset", [0, 1.5, -1])
 def test_a_hundred_answers_put_the_share_right_and_their_range_covers_it(offset):
     errors, covered = [], []
     for seed in range(30):
-        verdict, wrong = miscalibrated(5000, offset, seed)
-        answered = np.isin(np.arange(5000), draw(verdict, np.zeros(5000, bool), seed))
-        found, remaining = recalibrate(verdict, answered, wrong, answered), wrong[~answered].sum()
+        posterior, wrong = miscalibrated(5000, offset, seed)
+        answered = np.isin(np.arange(5000), draw(posterior, np.zeros(5000, bool), seed))
+        found, remaining = recalibrate(posterior, answered, wrong, answered), wrong[~answered].sum()
         errors.append(abs(found.remaining - remaining) / 5000)
         covered.append(found.remaining_range[0] <= remaining <= found.remaining_range[1])
     assert answered.sum() == 100 and np.mean(errors) < 0.03 and np.mean(covered) >= 0.8
 
 
 def test_the_page_reaches_pythons_estimate_and_counts_only_answers_given_in_turn(open_report):
-    verdict, wrong = miscalibrated(600, 1.5)
+    posterior, wrong = miscalibrated(600, 1.5)
     images = np.zeros((600, 3, 8, 8), np.uint8)
-    data = TrainingData(images=images, labels=verdict.labels, ids=np.arange(600), class_names=["a", "b"], source_size=0)
+    data = TrainingData(
+        images=images, labels=posterior.labels, ids=np.arange(600), class_names=["a", "b"], source_size=0
+    )
     history = [{"stage": "sieve", "loss": 1.0}]
-    outcome = Outcome(config=Config(), data=data, verdict=verdict, history=history, score_meaning="", sieved=True)
+    outcome = Outcome(config=Config(), data=data, posterior=posterior, history=history, score_meaning="", sieved=True)
     write_report(Path("report.html"), outcome, {"flagged_share": 0.1, "test_accuracy": None})
     page, drawn = open_report(Path("report.html")), outcome.spot_check[:30]
     page.click("#accept-all")
@@ -60,11 +62,11 @@ def test_the_page_reaches_pythons_estimate_and_counts_only_answers_given_in_turn
     page.click("#spot-check")
     expect(page.locator("#accept-all")).to_be_disabled()
     for row in drawn:
-        page.keyboard.press("r" if not wrong[row] else "a" if verdict.flagged[row] else "b")
+        page.keyboard.press("r" if not wrong[row] else "a" if posterior.flagged[row] else "b")
     page.keyboard.press("ArrowRight")
     page.keyboard.press("r")
     answered, reviewed = (np.isin(np.arange(600), rows) for rows in (drawn, [*drawn, outcome.spot_check[31]]))
-    found = recalibrate(verdict, answered, wrong, reviewed)
+    found = recalibrate(posterior, answered, wrong, reviewed)
     expected = "About {:.0f} wrong ones remain ({:.0f} to {:.0f})".format(found.remaining, *found.remaining_range)
     page.reload()
     expect(page.locator("#estimate")).to_contain_text(expected)
@@ -75,21 +77,21 @@ def test_the_page_reaches_pythons_estimate_and_counts_only_answers_given_in_turn
 def test_the_next_run_heeds_a_spot_check_and_no_other_answers():
     features, labels, true = clusters([200] * 4, 0.1, apart=2.5)
     data = TrainingData(images=features, labels=labels, ids=np.arange(800), class_names=list("0123"), source_size=0)
-    before = examine(features, data).verdict
+    before = examine(features, data).posterior
 
     def estimate(spot_check):
         """The reviewer finds every label right."""
         rows = draw(before, data.trusted, 0)
         decisions = {str(row): Decision("confirmed", str(labels[row]), "", spot_check) for row in rows}
-        verdict = examine(features, replace(data, decisions=decisions)).verdict
-        return verdict.scores[~np.isin(np.arange(800), rows)].mean()
+        posterior = examine(features, replace(data, decisions=decisions)).posterior
+        return posterior.scores[~np.isin(np.arange(800), rows)].mean()
 
     assert estimate(True) < estimate(False) / 3
 
     fixed = before.ranking[:40]
     decisions = {str(row): Decision("changed", str(true[row]), str(labels[row])) for row in fixed}
     corrected = np.where(np.isin(np.arange(800), fixed), true, labels)
-    after = examine(features, replace(data, labels=corrected, decisions=decisions)).verdict
+    after = examine(features, replace(data, labels=corrected, decisions=decisions)).posterior
     assert after.clean[fixed].all() and (after.alternatives != corrected[:, None]).all()
     assert after.scores.sum() == pytest.approx(np.delete(before.scores, fixed).sum(), rel=0.35)
 
@@ -97,9 +99,11 @@ def test_the_next_run_heeds_a_spot_check_and_no_other_answers():
 def test_the_list_takes_doubtful_images_and_spreads_over_them():
     features = np.eye(10, dtype=np.float32).repeat(5, 0)
     scores, labels = np.where(np.arange(50) < 20, 0.5 - np.arange(50) / 1000, 0.01), np.zeros(50, int)
-    verdict = Verdict.from_scores(labels, scores, 0.5, alternatives=labels[:, None] + 1, probabilities=scores[:, None])
-    assert label_next(verdict, features, np.arange(50) == 0, 4).tolist() == [5, 10, 15, 1]
-    assert sorted(label_next(verdict, features, np.arange(50) == 0, 99).tolist()) == list(range(1, 50))
+    posterior = LabelPosterior.from_scores(
+        labels, scores, 0.5, alternatives=labels[:, None] + 1, probabilities=scores[:, None]
+    )
+    assert label_next(posterior, features, np.arange(50) == 0, 4).tolist() == [5, 10, 15, 1]
+    assert sorted(label_next(posterior, features, np.arange(50) == 0, 99).tolist()) == list(range(1, 50))
 
 
 @pytest.fixture

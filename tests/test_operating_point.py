@@ -13,7 +13,7 @@ from PIL import Image
 
 from cores_star.auditing import class_means
 from cores_star.cli.main import main
-from cores_star.run.requirements import label_doubts, operating_point
+from cores_star.run.calibrating.requirements import label_doubts, operating_point
 from cores_star.settings.config import RequireConfig
 
 NAMES = ["sound", "crack", "dent, small"]

@@ -8,8 +8,8 @@ from playwright.sync_api import expect
 from cores_star import load_split
 from cores_star.auditing import duplicates
 from cores_star.auditing.inputs import AuditInputs
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
 from cores_star.report.sections import review
@@ -81,7 +81,7 @@ def made_up_report(count, side):
     outcome = Outcome(
         config=Config(),
         data=data,
-        verdict=Verdict.from_scores(labels, scores, 0.5, alternatives=(labels[:, None] + 1) % 4),
+        posterior=LabelPosterior.from_scores(labels, scores, 0.5, alternatives=(labels[:, None] + 1) % 4),
         history=[{"stage": "sieve", "loss": 1.0}],
         score_meaning="made up",
         sieved=True,
@@ -92,9 +92,9 @@ def made_up_report(count, side):
 
 def test_a_review_by_keyboard_alone(open_report):
     outcome = made_up_report(300, 8)
-    page, sizes = open_report(Path("report.html")), np.bincount(outcome.data.labels[outcome.verdict.flagged])
+    page, sizes = open_report(Path("report.html")), np.bincount(outcome.data.labels[outcome.posterior.flagged])
     status, current = page.locator("#status"), page.locator(".current .id")
-    ranked = outcome.data.ids[outcome.verdict.ranking]
+    ranked = outcome.data.ids[outcome.posterior.ranking]
 
     def press(*keys):
         for key in keys:
@@ -130,7 +130,7 @@ def test_a_review_by_keyboard_alone(open_report):
 
 
 def test_100000_flags_stay_small_and_paged_and_their_decisions_survive(open_report):
-    flags = int(made_up_report(200_000, 16).verdict.flagged.sum())
+    flags = int(made_up_report(200_000, 16).posterior.flagged.sum())
     assert flags > 99_000 and Path("report.html").stat().st_size < 10_000_000
     page = open_report(Path("report.html"))
     expect(page.locator(".picture img")).to_have_count(48)
@@ -161,11 +161,17 @@ def page_with_copies(open_report):
         source_size=120,
         folder=Path("elsewhere"),
     )
-    verdict = Verdict.from_scores(labels, scores, 0.5, alternatives=(labels[:, None] + 1) % 3)
-    inputs = AuditInputs(data=data, verdict=verdict, features=np.eye(120, dtype="f"), in_sample=True)
+    posterior = LabelPosterior.from_scores(labels, scores, 0.5, alternatives=(labels[:, None] + 1) % 3)
+    inputs = AuditInputs(data=data, posterior=posterior, features=np.eye(120, dtype="f"), in_sample=True)
     history, findings = [{"stage": "sieve", "loss": 1.0}], {"duplicates": duplicates.check(inputs, {})}
     outcome = Outcome(
-        config=Config(), data=data, verdict=verdict, history=history, score_meaning="", sieved=True, findings=findings
+        config=Config(),
+        data=data,
+        posterior=posterior,
+        history=history,
+        score_meaning="",
+        sieved=True,
+        findings=findings,
     )
     write_report(Path("report.html"), outcome, {"flagged_share": 0.1, "test_accuracy": None})
     return open_report(Path("report.html"))

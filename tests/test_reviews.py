@@ -16,10 +16,10 @@ from cores_star.auditing import duplicates
 from cores_star.auditing.inputs import AuditInputs
 from cores_star.cli.main import main
 from cores_star.commands.cleaning import Choices, clean
-from cores_star.common.verdict import Verdict
 from cores_star.data.choosing import list_training
 from cores_star.data.dataset import TrainingData
 from cores_star.data.listing import locate, tidy_label
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.settings.config import DataConfig
 from cores_star.store.cells import write_csv
 
@@ -150,7 +150,10 @@ def test_of_copies_with_conflicting_labels_the_likelier_label_stays():
         sizes=np.array([[9, 9]] * 3 + [[99, 99]] * 2),
     )
     inputs = AuditInputs(
-        data=data, verdict=Verdict.from_scores(labels, scores, 0.5), features=np.eye(5, dtype="f"), in_sample=False
+        data=data,
+        posterior=LabelPosterior.from_scores(labels, scores, 0.5),
+        features=np.eye(5, dtype="f"),
+        in_sample=False,
     )
     assert duplicates.check(inputs, {}).columns["spare_copy"].tolist() == [True, False, True, True, True]
 

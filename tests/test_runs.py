@@ -180,7 +180,7 @@ def test_compare_tabulates_resumes_and_equalises_compute():
     assert runs["clean-only"]["stages"]["consistency"]["loss_consistency"] == 0
     assert load_model("all/ce-adjusted-seed0").logit_shift.std() > 0 == load_model("all/ce-seed0").logit_shift.std()
     plain, adjusted = (read_csv(Path(f"all/{name}-seed0/label_issues.csv")) for name in ("ce", "ce-adjusted"))
-    assert plain == adjusted  # one network, so one verdict
+    assert plain == adjusted  # one network, so one posterior
     mean = 50 * sum(metrics_of(Path(f"all/ce-seed{seed}"))["test_accuracy"] for seed in (0, 1))
     assert f"| `ce` | {mean:.1f} ± " in Path("all/comparison.md").read_text()
 

@@ -1,4 +1,4 @@
-"""After a run: retraining on a review, ONNX, predictions, evaluation, trackers, and the verdict for one's own model."""
+"""After a run: retraining on a review, ONNX, predictions, evaluation, trackers, and one's own model's labels."""
 
 import json
 import re
@@ -130,7 +130,7 @@ def test_confidence_and_estimate_match_the_accuracy_on_new_images(tiny_vit, monk
 
 
 @pytest.mark.parametrize("kind", ["features", "probabilities"])
-def test_the_verdict_for_ones_own_model(kind):
+def test_the_posterior_for_ones_own_model(kind):
     features, true, labels = blurred_classes(1500, 0)
     values = (
         features

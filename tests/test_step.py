@@ -70,7 +70,7 @@ def test_only_a_backbones_head_gets_a_higher_rate():
 def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():
     sizes = []
     with prepare("consistency", "ours") as step:
-        step.objective.partition.verdict.clean[2:] = True
+        step.objective.partition.posterior.clean[2:] = True
         step.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         epoch = step.objective.begin_epoch(0, torch.Generator().manual_seed(0))
         loss = step.objective.loss(step.network.train(), epoch.batches[0], epoch)

@@ -62,10 +62,10 @@ def test_a_weight_average_leaves_both_ranks_with_one_model(notes):
     assert notes[0]["averaged"] == notes[1]["averaged"]
 
 
-def test_one_verdict_per_sample_on_both_ranks_and_one_writer(pair, notes):
+def test_one_posterior_per_sample_on_both_ranks_and_one_writer(pair, notes):
     assert metrics_of(pair / "whole")["world_size"] == 2
-    assert len({row["id"] for row in read_csv(pair / "whole/label_issues.csv")}) == len(notes[0]["verdict"]) == 101
-    assert notes[0]["verdict"] == notes[1]["verdict"]
+    assert len({row["id"] for row in read_csv(pair / "whole/label_issues.csv")}) == len(notes[0]["posterior"]) == 101
+    assert notes[0]["posterior"] == notes[1]["posterior"]
     assert "model.safetensors" in notes[0]["written"] and notes[1]["written"] == []
 
 

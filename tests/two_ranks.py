@@ -38,15 +38,17 @@ for objective in OBJECTIVES:
 with pytest.MonkeyPatch.context() as patch:
     replace, gather = Path.replace, pipeline.gather_findings
     patch.setattr(files.Path, "replace", lambda self, to: notes["written"].append(to.name) or replace(self, to))
-    patch.setattr(pipeline, "gather_findings", lambda *found: gather(notes.setdefault("verdict", found[0]), *found[1:]))
+    patch.setattr(
+        pipeline, "gather_findings", lambda *found: gather(notes.setdefault("posterior", found[0]), *found[1:])
+    )
     run_recipe("digits", *TINY, "--data.limit", 101, "--out", "whole")
-    notes["verdict"] = notes["verdict"].scores.tolist()
+    notes["posterior"] = notes["posterior"].scores.tolist()
 
 with pytest.MonkeyPatch.context() as patch:
 
-    def note_weights(verdict, session, scorer):
+    def note_weights(posterior, session, scorer):
         notes["averaged"] = digest(session.network.state_dict())
-        return gather(verdict, session, scorer)
+        return gather(posterior, session, scorer)
 
     patch.setattr(pipeline, "gather_findings", note_weights)
     run_recipe("digits", *TINY, "--preset", "long", "--consistency.optimiser.average", 0.3, "--out", "averaged")
@@ -100,9 +102,9 @@ with pytest.MonkeyPatch.context() as patch:
 
 with pytest.MonkeyPatch.context() as patch:
 
-    def note_review(verdict, session, scorer):
-        notes["reviewed"] = verdict.verdict.scores.tolist()
-        return gather(verdict, session, scorer)
+    def note_review(posterior, session, scorer):
+        notes["reviewed"] = posterior.posterior.scores.tolist()
+        return gather(posterior, session, scorer)
 
     patch.setattr(pipeline, "gather_findings", note_review)
     patch.setattr(fine_tuning._Guarded, "wins", True)

@@ -8,7 +8,7 @@ import torch
 from cores_star.auditing.alignment import likeness
 from cores_star.auditing.pixels import square
 from cores_star.common.console import progress
-from cores_star.common.groups import connected, firsts
+from cores_star.labels.groups import connected, firsts
 from cores_star.store.row_cache import content_keys
 from cores_star.store.stacks import Stack
 

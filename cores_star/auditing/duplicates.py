@@ -6,7 +6,7 @@ import numpy as np
 
 from cores_star.auditing.inputs import AuditInputs, members
 from cores_star.common.console import counted
-from cores_star.common.verdict import UNLABELLED
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.report.finding import Finding
 
 
@@ -38,12 +38,18 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
 
 def _best_first(inputs: AuditInputs, rows: list[int]) -> None:
     """Each copy speaks for its label as far as that is probably right."""
-    data, scores, support = inputs.data, inputs.verdict.scores, defaultdict[int, float](float)
+    data, scores, support = inputs.data, inputs.posterior.scores, defaultdict[int, float](float)
     for row in rows:
         support[data.labels[row]] += (1 - scores[row].clip(0, 1)) * (data.labels[row] != UNLABELLED)
 
     def worth(row: int) -> tuple[bool, float, bool, int, float]:
         pixels = 0 if data.sizes is None else int(data.sizes[row].prod())
-        return bool(data.trusted[row]), support[data.labels[row]], bool(inputs.verdict.clean[row]), pixels, -scores[row]
+        return (
+            bool(data.trusted[row]),
+            support[data.labels[row]],
+            bool(inputs.posterior.clean[row]),
+            pixels,
+            -scores[row],
+        )
 
     rows.sort(key=worth, reverse=True)

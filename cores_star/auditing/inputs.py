@@ -8,16 +8,16 @@ import numpy as np
 from cores_star.auditing.class_means import typicality
 from cores_star.auditing.copies import find_copies
 from cores_star.auditing.neighbours import nearest
-from cores_star.common.groups import merged, numbered_groups
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
+from cores_star.labels.groups import merged, numbered_groups
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.store.stacks import Stack, joined
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditInputs:
     data: TrainingData
-    verdict: Verdict
+    posterior: LabelPosterior
     features: Stack
     in_sample: bool
     """Whether the features have seen nothing of the world but this set."""
@@ -53,7 +53,7 @@ class AuditInputs:
     @cached_property
     def typicality(self) -> tuple[np.ndarray, np.ndarray]:
         """Each training image's likeness to its own class, and to the class that it is most like."""
-        return typicality(self.features, self.data.labels, self.verdict.clean, self.data.classes)
+        return typicality(self.features, self.data.labels, self.posterior.clean, self.data.classes)
 
 
 def members(groups: np.ndarray) -> dict[int, list[int]]:

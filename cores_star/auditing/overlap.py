@@ -5,7 +5,7 @@ from scipy.sparse import coo_array, triu
 
 from cores_star.auditing.inputs import AuditInputs
 from cores_star.common.errors import listed
-from cores_star.common.verdict import UNLABELLED
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.report.finding import Finding
 
 _LEAST_MIXING = 0.75  # 1: an image's neighbours carry either label as if by chance
@@ -45,9 +45,9 @@ def check(inputs: AuditInputs, earlier: dict[str, Finding]) -> Finding:
 
 def _corrected(inputs: AuditInputs) -> np.ndarray:
     """Wrong labels mix classes too, so flagged ones are put right. A class that is mostly flagged may be the other."""
-    labels, verdict = inputs.data.labels, inputs.verdict
-    if verdict.alternatives is None:
+    labels, posterior = inputs.data.labels, inputs.posterior
+    if posterior.alternatives is None:
         return labels
-    kept = np.bincount(labels[verdict.clean], minlength=inputs.data.classes)
+    kept = np.bincount(labels[posterior.clean], minlength=inputs.data.classes)
     stands = kept >= _FEWEST_IMAGES
-    return np.where(verdict.flagged & stands[labels], verdict.best_alternative, labels)
+    return np.where(posterior.flagged & stands[labels], posterior.best_alternative, labels)

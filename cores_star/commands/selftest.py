@@ -25,11 +25,11 @@ from augment import DRAWS_PER_IMAGE, Strong, Weak
 from cores_star.common.console import say
 from cores_star.common.errors import brief
 from cores_star.common.stopping import Stopped, request_stop, stopping_on_signals
-from cores_star.common.verdict import Verdict
 from cores_star.data.sources.digits import load_digits
 from cores_star.engine.optimisers import build_optimiser
 from cores_star.engine.runtime import Runtime, open_runtime
 from cores_star.engine.step import train_step
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Consistency
@@ -225,7 +225,9 @@ def _step(bench: _Bench) -> Check:
     found: list[tuple[float, int | None]] = []
 
     def method(session: Session) -> Result:
-        halves = Verdict.from_scores(session.data.labels, np.arange(len(session.labels), dtype=np.float32) % 2, 0.0)
+        halves = LabelPosterior.from_scores(
+            session.data.labels, np.arange(len(session.labels), dtype=np.float32) % 2, 0.0
+        )
         objectives = sieve_of(session), Consistency(session, Rescored(session, halves), None)
         found.extend(_timed(session, objective) for objective in objectives)
         return star(session)

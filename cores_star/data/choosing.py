@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.groups import numbered_groups
-from cores_star.common.verdict import UNLABELLED
 from cores_star.data.dataset import check_limits, seeded_subset
 from cores_star.data.decisions import reviewed, without_dropped
 from cores_star.data.holdout import validation_rows
@@ -16,6 +14,8 @@ from cores_star.data.reading.containers import exists
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.sources.registry import list_source
 from cores_star.data.sources.table import read_review
+from cores_star.labels.groups import numbered_groups
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.settings.config import DataConfig
 from cores_star.store.arrays import MOST_BYTES
 

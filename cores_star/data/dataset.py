@@ -10,10 +10,10 @@ import numpy as np
 
 from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.groups import numbered_groups
 from cores_star.common.seeds import random_state
-from cores_star.common.verdict import UNLABELLED
 from cores_star.data.votes import Votes
+from cores_star.labels.groups import numbered_groups
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.store.stacks import Stack, chunks, subset
 
 MOST_IMAGES = 3_000_000

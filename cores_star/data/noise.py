@@ -3,7 +3,7 @@
 import numpy as np
 
 from cores_star.common.seeds import random_state
-from cores_star.common.verdict import UNLABELLED
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.settings.config import NoiseConfig
 from cores_star.store.stacks import Stack, chunks
 

@@ -11,7 +11,7 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import Muon
-from cores_star.store.migrations import verdict_from_version_2
+from cores_star.store.migrations import posterior_from_version_2
 from cores_star.store.tensor_files import FORMAT_VERSIONS, prefixed, read_tensors, section, write_tensors
 
 _KEPT = 2
@@ -61,7 +61,7 @@ class Checkpoints:
             else:
                 return Checkpoint(
                     history=header["history"],
-                    tensors=verdict_from_version_2(tensors, "objective.") if version == 2 else tensors,
+                    tensors=posterior_from_version_2(tensors, "objective.") if version == 2 else tensors,
                     scaler=header["scaler"],
                     within=header.get("within"),
                     is_from_earlier_release=version < FORMAT_VERSIONS["checkpoint"],

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from augment.transfer import to_device
-from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.batching import cut, shuffled
 from cores_star.engine.evaluation import per_image
@@ -19,6 +18,7 @@ from cores_star.engine.loop import Trainer
 from cores_star.engine.objective import Batch, Epoch, Objective, Rows
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
+from cores_star.labels.posterior import UNLABELLED, LabelPosterior
 from cores_star.methods.head_search import choose_head
 from cores_star.settings.plan import Plan
 from cores_star.store.run_folder import RunFolder
@@ -29,8 +29,8 @@ from cores_star.store.stacks import Stack
 class Rule:
     """How labels are judged, for the split and for the list of wrong ones."""
 
-    judge: Callable[["Session"], Verdict]
-    """The verdict of the network as it is."""
+    judge: Callable[["Session"], LabelPosterior]
+    """The posterior of the network as it is."""
     score_meaning: str
     examine: Callable[["Session"], Any] | None = None
     """For a rule that is fitted to the labels: its `Examination` of them, with the network as it is. Without
@@ -47,7 +47,7 @@ class Session:
     inputs: Inputs
     trainer: Trainer
     folder: RunFolder
-    observe: Callable[[str, bool, Verdict | None], dict[str, Any]] = lambda stage, is_last, verdict: {}
+    observe: Callable[[str, bool, LabelPosterior | None], dict[str, Any]] = lambda stage, is_last, posterior: {}
     """Figures for the log, after each epoch."""
     _cache: dict[str, tuple[object, Any]] = field(default_factory=dict, init=False)
 
@@ -79,12 +79,12 @@ class Session:
     def fit(
         self,
         objective: Objective,
-        after_epoch: Callable[[int], Verdict | None] = lambda epoch: None,
+        after_epoch: Callable[[int], LabelPosterior | None] = lambda epoch: None,
         *,
         network: nn.Module | None = None,
         head_penalty: float | None = None,
     ) -> None:
-        """Train the network, or another that holds it. A verdict that `after_epoch` returns is logged.
+        """Train the network, or another that holds it. A posterior that `after_epoch` returns is logged.
 
         Without a `head_penalty`, a frozen backbone's head gets the one that suits the given labels.
         """
@@ -101,7 +101,7 @@ class Session:
     def _penalty_for_given_labels(self) -> float:
         if not self.plan.model.frozen:
             return 0.0
-        given = Verdict.from_scores(self.data.labels, np.zeros(len(self.data)), 0)
+        given = LabelPosterior.from_scores(self.data.labels, np.zeros(len(self.data)), 0)
         return self.runtime.on_main(lambda: choose_head(self.inputs.head_features(), given, self.classes).penalty)
 
     def cached[Result](self, name: str, work: Callable[[], Result]) -> Result:
@@ -114,7 +114,7 @@ class Session:
     def features(self) -> Stack:
         return self.cached("features", self.inputs.features)
 
-    def judge(self) -> Verdict:
+    def judge(self) -> LabelPosterior:
         return self.rule.judge(self)
 
     def per_image(self, work: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
@@ -126,16 +126,16 @@ class Session:
 
         return per_image(of_batch, self.views, self.runtime)
 
-    def with_alternatives(self, verdict: Verdict) -> Verdict:
+    def with_alternatives(self, posterior: LabelPosterior) -> LabelPosterior:
         """Where the rule names none, the model does."""
-        if verdict.alternatives is not None:
-            return verdict
+        if posterior.alternatives is not None:
+            return posterior
 
         def best_other(logits: Tensor, labels: Tensor) -> Tensor:
             given = labels[:, None] == torch.arange(self.classes, device=labels.device)
             return logits.masked_fill(given, -torch.inf).argmax(1, keepdim=True)
 
-        return replace(verdict, alternatives=self.per_image(best_other).numpy())
+        return replace(posterior, alternatives=self.per_image(best_other).numpy())
 
 
 def equal_compute_epochs(plan: Plan) -> int:
@@ -171,10 +171,12 @@ class LabelledObjective[EpochType: Epoch](Objective[EpochType]):
         return to_device(rows.index, self.device), to_device(rows.real / rows.total, self.device)
 
 
-def verdict_state(verdict: Verdict) -> dict[str, Tensor]:
+def posterior_state(posterior: LabelPosterior) -> dict[str, Tensor]:
     """For a checkpoint. The labels are the data's."""
-    return {name: torch.tensor(values) for name, values in verdict.arrays().items() if name != "labels"}
+    return {name: torch.tensor(values) for name, values in posterior.arrays().items() if name != "labels"}
 
 
-def restored_verdict(state: dict[str, Tensor], session: Session) -> Verdict:
-    return Verdict.from_arrays({name: values.numpy() for name, values in state.items()}, labels=session.data.labels)
+def restored_posterior(state: dict[str, Tensor], session: Session) -> LabelPosterior:
+    return LabelPosterior.from_arrays(
+        {name: values.numpy() for name, values in state.items()}, labels=session.data.labels
+    )

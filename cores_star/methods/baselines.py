@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import LabelledObjective, Session
 from cores_star.methods.cores.losses import cross_entropy
 
@@ -34,11 +34,11 @@ class _Adjusted(Supervised):
         return -(counts / counts.sum()).log()
 
 
-def ce(session: Session) -> Verdict:
+def ce(session: Session) -> LabelPosterior:
     session.fit(Supervised(session))
     return session.judge()
 
 
-def ce_adjusted(session: Session) -> Verdict:
+def ce_adjusted(session: Session) -> LabelPosterior:
     session.fit(_Adjusted(session))
     return session.judge()

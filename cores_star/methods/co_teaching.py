@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
@@ -42,6 +42,6 @@ class CoTeaching(Supervised):
         return Loss(exchanged_loss(first, second, shares, kept) + exchanged_loss(second, first, shares, kept), {})
 
 
-def fit(session: Session) -> Verdict:
+def fit(session: Session) -> LabelPosterior:
     session.fit(CoTeaching(session), network=Pair(session.network, session.inputs.fresh_weights()))
     return session.judge()

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from sklearn.mixture import GaussianMixture
 from torch import Tensor, nn
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.batching import cut, cycled
 from cores_star.engine.evaluation import per_image
 from cores_star.engine.objective import Batch, Epoch, Loss, Rows
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
@@ -121,6 +121,6 @@ class DivideMix(Supervised):
         return {"trust": self.trust}
 
 
-def fit(session: Session) -> Verdict:
+def fit(session: Session) -> LabelPosterior:
     session.fit(DivideMix(session), network=Pair(session.network, session.inputs.fresh_weights()))
     return session.judge()

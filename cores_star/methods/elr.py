@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from cores_star.common.errors import CoresStarError
-from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.engine.tally import Tally
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
@@ -50,6 +50,6 @@ class Elr(Supervised):
         return {"targets": self.targets}
 
 
-def fit(session: Session) -> Verdict:
+def fit(session: Session) -> LabelPosterior:
     session.fit(Elr(session))
     return session.judge()

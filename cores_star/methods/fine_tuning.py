@@ -12,11 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cores_star.common.console import say
-from cores_star.common.verdict import Verdict
 from cores_star.engine.evaluation import per_image
 from cores_star.engine.inputs import FrozenInputs
 from cores_star.engine.objective import Rows
-from cores_star.methods.adaptive.examination import examine
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.methods.adaptive_rule import examine
 from cores_star.methods.additions.final_list import within_range_of
 from cores_star.methods.additions.rescoring import rescoring_epochs
 from cores_star.methods.additions.targets import SharpenedTargets, label_counts
@@ -31,7 +31,7 @@ _TEMPERATURES = np.geomspace(0.1, 30, 30).tolist()  # many wrong labels call for
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuned:
-    verdict: Verdict
+    posterior: LabelPosterior
     frozen: Classifier
     """The model that it has replaced."""
     rows: Tensor
@@ -47,7 +47,7 @@ def fine_tuning_rescorings(epochs: int, times: int) -> list[int]:
 class _RescoredByFeatures(SharpenedTargets):
     """A few epochs memorise little, so the adaptive rule can judge the fine-tuned features like the frozen ones."""
 
-    def __init__(self, session: Session, split: Verdict, inputs: FrozenInputs, shift: Tensor) -> None:
+    def __init__(self, session: Session, split: LabelPosterior, inputs: FrozenInputs, shift: Tensor) -> None:
         super().__init__(session, split)
         self.split, self.inputs, self.shift = split, inputs, shift
         times = self.settings.reviews if session.rule.examine else 0
@@ -61,9 +61,9 @@ class _RescoredByFeatures(SharpenedTargets):
     def after_epoch(self, epoch: int) -> None:
         if epoch in self.epochs:
             features, data = self.inputs.fine_tuned_features(), self.session.data
-            verdict = self.session.runtime.on_main(lambda: examine(features, data).verdict)
-            self.verdict = within_range_of(self.split, verdict)
-            self.count_labels(label_counts(verdict, data.classes))
+            posterior = self.session.runtime.on_main(lambda: examine(features, data).posterior)
+            self.posterior = within_range_of(self.split, posterior)
+            self.count_labels(label_counts(posterior, data.classes))
 
     def logit_shift(self) -> Tensor:
         return self.shift
@@ -79,7 +79,7 @@ class _Guarded(Consistency):
         if head.heads:  # the solved head has seen the fold
             classifier.head.load_state_dict(dict(zip(("weight", "bias"), head.heads[fold], strict=True)))
         super().__init__(session, partition, weight)
-        self.split, self.frozen, self.comparing_epoch = partition.verdict, frozen, max(self.epochs - 2, 0)
+        self.split, self.frozen, self.comparing_epoch = partition.posterior, frozen, max(self.epochs - 2, 0)
         self.aside = head.folds == fold
         rows = self.aside.nonzero()[:, 0]
         self.rows = rows[:: 1 + len(rows) // _MOST_COMPARED]
@@ -116,7 +116,7 @@ class _Guarded(Consistency):
             return figures
         if not self.wins:
             session.inputs.classifier.load_state_dict(self.frozen.state_dict())
-            self.partition.verdict = self.split  # the worse model's scores go with it
+            self.partition.posterior = self.split  # the worse model's scores go with it
         aside = {"aside_frozen": self.agreement(self.frozen_logits), "aside_fine_tuned": self.agreement(self.logits)}
         return figures | aside | {"fine_tuned": self.wins}
 
@@ -138,7 +138,7 @@ def _keep_statistics(backbone: nn.Module, inputs: object) -> None:
     backbone.eval()
 
 
-def fine_tune(session: Session, split: Verdict, head: HeadChoice, weight: float | None) -> FineTuned | None:
+def fine_tune(session: Session, split: LabelPosterior, head: HeadChoice, weight: float | None) -> FineTuned | None:
     """Returns None if the frozen head is the better. The session's classifier is left as the better one."""
     inputs, classifier = session.inputs, session.inputs.classifier
     assert isinstance(inputs, FrozenInputs)
@@ -147,7 +147,7 @@ def fine_tune(session: Session, split: Verdict, head: HeadChoice, weight: float 
     partition = _RescoredByFeatures(session, split, inputs, head.shift)
     guarded = _Guarded(session, partition, weight, head, frozen)
     with classifier.backbone.register_forward_pre_hook(_keep_statistics):
-        session.fit(guarded, lambda epoch: partition.verdict, head_penalty=head.penalty)
+        session.fit(guarded, lambda epoch: partition.posterior, head_penalty=head.penalty)
     classifier.eval()
     say(
         f"Of {len(guarded.rows):,} labels held aside, wrong ones included, fine-tuning predicts "
@@ -156,6 +156,6 @@ def fine_tune(session: Session, split: Verdict, head: HeadChoice, weight: float 
         f"{'fine-tuned model' if guarded.wins else 'frozen head'} is the better, and is kept."
     )
     if guarded.wins:
-        return FineTuned(verdict=partition.verdict, frozen=frozen, rows=guarded.rows, logits=guarded.logits)
+        return FineTuned(posterior=partition.posterior, frozen=frozen, rows=guarded.rows, logits=guarded.logits)
     classifier.encoder.requires_grad_(False)
     return None

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods import stage_transfer
 from cores_star.methods.additions.class_thresholds import sieve_thresholds
 from cores_star.methods.additions.final_list import final_list
@@ -12,7 +12,7 @@ from cores_star.methods.cores.stage_one import Sieve
 from cores_star.methods.cores.stage_two import Consistency
 
 
-def stage_one(session: Session) -> Verdict:
+def stage_one(session: Session) -> LabelPosterior:
     """Returns the split, which is trained for unless the run has one already."""
     if not stage_transfer.has_split(session):
         train_sieve(session)
@@ -27,19 +27,19 @@ def sieve_of(session: Session) -> Sieve:
 def train_sieve(session: Session) -> None:
     sieve = sieve_of(session)
 
-    def after_epoch(epoch: int) -> Verdict:
-        verdict = sieve.verdict
+    def after_epoch(epoch: int) -> LabelPosterior:
+        posterior = sieve.posterior
         if epoch == sieve.split_epoch:
-            verdict = session.judge() if session.rule.examine else verdict
-            stage_transfer.write_split(session, verdict)
+            posterior = session.judge() if session.rule.examine else posterior
+            stage_transfer.write_split(session, posterior)
         if epoch == sieve.epochs - 1 and session.plan.consistency.warm_start:
             stage_transfer.write_weights(session)
-        return verdict
+        return posterior
 
     session.fit(sieve, after_epoch)
 
 
-def both_stages(session: Session, weight: float | None) -> Verdict:
+def both_stages(session: Session, weight: float | None) -> LabelPosterior:
     """`weight` is that of the consistency loss. Returns the list of wrong labels."""
     split, settings = stage_one(session), session.plan.consistency
     warm_weights = stage_transfer.warm_weights(session)
@@ -47,7 +47,7 @@ def both_stages(session: Session, weight: float | None) -> Verdict:
     partition = Rescored(session, split)
     if warm_weights and settings.reviews and not session.trainer.resumes("consistency"):
         partition.rescore()
-    session.fit(Consistency(session, partition, weight), lambda epoch: partition.verdict)
+    session.fit(Consistency(session, partition, weight), lambda epoch: partition.posterior)
     if not (settings.reviews and session.rule.examine):
         return split
     return final_list(split, session.judge())

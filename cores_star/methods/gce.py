@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
 from cores_star.methods.cores.losses import cross_entropy
@@ -20,6 +20,6 @@ class Gce(Supervised):
         return gce_losses(logits, labels)
 
 
-def fit(session: Session) -> Verdict:
+def fit(session: Session) -> LabelPosterior:
     session.fit(Gce(session))
     return session.judge()

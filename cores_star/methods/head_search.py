@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cores_star.common.console import progress
-from cores_star.common.groups import assign_folds
-from cores_star.common.verdict import Verdict
+from cores_star.labels.groups import assign_folds
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.soft_labels import dense_soft_labels, hedged_labels
 from cores_star.store.stacks import Stack
 
@@ -92,7 +92,7 @@ def _layer(weights: Tensor) -> tuple[Tensor, Tensor]:
     return weights[:-1].T, _BIAS_SCALE * weights[-1]
 
 
-def solve_head(features: Stack, verdict: Verdict, choice: HeadChoice) -> tuple[dict[str, Tensor], float]:
+def solve_head(features: Stack, posterior: LabelPosterior, choice: HeadChoice) -> tuple[dict[str, Tensor], float]:
     """The head's weights and its loss, on the soft labels of all images, unlabelled ones included."""
     rows = torch.arange(len(features))
     whole = _with_bias(features, rows) if len(rows) <= MOST_CROSS_VALIDATED else None
@@ -100,27 +100,29 @@ def solve_head(features: Stack, verdict: Verdict, choice: HeadChoice) -> tuple[d
     def inputs(part: slice) -> Tensor:
         return _with_bias(features, rows[part]) if whole is None else whole[part]
 
-    regression = _Regression(inputs, *hedged_labels(verdict), len(choice.shift))
+    regression = _Regression(inputs, *hedged_labels(posterior), len(choice.shift))
     loss = regression.solve(choice.penalty, _FINAL_STEPS)
     return dict(zip(("weight", "bias"), _layer(regression.weights), strict=True)), loss
 
 
-def choose_head(features: Stack, verdict: Verdict, count: int, *, all_folds: bool = False) -> HeadChoice:
+def choose_head(features: Stack, posterior: LabelPosterior, count: int, *, all_folds: bool = False) -> HeadChoice:
     """`count` is the number of classes."""
-    rows = torch.from_numpy(verdict.labelled.nonzero()[0])
+    rows = torch.from_numpy(posterior.labelled.nonzero()[0])
     # Splits from before version 3, and other rules, have no folds.
-    numbers = assign_folds(np.arange(len(verdict.labels)), verdict.labels) if verdict.folds is None else verdict.folds
-    fold_of = torch.from_numpy(np.where(verdict.labelled, numbers, -1))
+    numbers = (
+        assign_folds(np.arange(len(posterior.labels)), posterior.labels) if posterior.folds is None else posterior.folds
+    )
+    fold_of = torch.from_numpy(np.where(posterior.labelled, numbers, -1))
     if len(rows) > MOST_CROSS_VALIDATED:
         return HeadChoice(penalty=_USUAL_STRENGTH / len(rows), shift=torch.zeros(count), heads={}, folds=fold_of)
 
     inputs = _with_bias(features, rows)
-    classes, taught = (part[rows] for part in hedged_labels(verdict))
+    classes, taught = (part[rows] for part in hedged_labels(posterior))
     held = {number: fold_of[rows] == number for number in fold_of[rows].unique().tolist()}
     folds = {n: _Regression(inputs.__getitem__, classes, taught * ~own[:, None], count) for n, own in held.items()}
     searched = dict(list(folds.items())[: math.ceil(_ENOUGH_SCORED * len(folds) / len(rows))])
     scored = torch.cat([rows[held[number]] for number in searched])
-    truth = dense_soft_labels(verdict, scored, count)
+    truth = dense_soft_labels(posterior, scored, count)
 
     best = math.inf
     for strength in progress(_STRENGTHS, "Choosing the head", len(_STRENGTHS), "try"):

@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods import stage_transfer
 from cores_star.methods.base import Session
 from cores_star.methods.fine_tuning import FineTuned, fine_tune
@@ -13,9 +13,9 @@ from cores_star.methods.head_search import HeadChoice, choose_head, solve_head
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneResult:
-    verdict: Verdict
+    posterior: LabelPosterior
     """The list of wrong labels."""
-    split: Verdict
+    split: LabelPosterior
     head: HeadChoice
     fine_tuned: FineTuned | None = None
     """None if the frozen head was kept."""
@@ -41,7 +41,7 @@ def stage_one(session: Session, *, clean_only: bool = False) -> BackboneResult:
     if not (session.plan.model.fine_tune and session.trainer.resumes("consistency")):
         figures = {"loss": loss, "kept_share": float(split.clean[split.labelled].mean())}
         session.trainer.record("head", 0, started, figures | session.observe("head", True, split))
-    return BackboneResult(verdict=split, split=split, head=head)
+    return BackboneResult(posterior=split, split=split, head=head)
 
 
 def both_stages(session: Session, weight: float | None) -> BackboneResult:
@@ -50,4 +50,4 @@ def both_stages(session: Session, weight: float | None) -> BackboneResult:
     if not session.plan.model.fine_tune:
         return frozen
     fine_tuned = fine_tune(session, frozen.split, frozen.head, weight)
-    return replace(frozen, verdict=fine_tuned.verdict, fine_tuned=fine_tuned) if fine_tuned else frozen
+    return replace(frozen, posterior=fine_tuned.posterior, fine_tuned=fine_tuned) if fine_tuned else frozen

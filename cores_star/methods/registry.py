@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Method(Entry):
-    """Its target is a `fit(session) -> Verdict`."""
+    """Its target is a `fit(session) -> LabelPosterior`."""
 
     stages: int = 0
     """How many of the two CORES² stages it runs."""
@@ -46,7 +46,7 @@ METHODS = {
 }
 RULES = {
     "paper": Entry("keep a label whose loss is below the mean over classes", f"{_HOME}.cores.rule:PAPER"),
-    "adaptive": Entry("keep a label that is probably right", f"{_HOME}.adaptive.rule:ADAPTIVE"),
+    "adaptive": Entry("keep a label that is probably right", f"{_HOME}.adaptive_rule:ADAPTIVE"),
 }
 
 

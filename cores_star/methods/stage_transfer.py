@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.settings.config import Config
 from cores_star.settings.flat import settings_of
@@ -24,23 +24,23 @@ def has_split(session: Session) -> bool:
     return bool(session.plan.split) or session.trainer.resumes("consistency")
 
 
-def write_split(session: Session, verdict: Verdict) -> None:
+def write_split(session: Session, posterior: LabelPosterior) -> None:
     path = session.folder.split
-    session.runtime.on_main(lambda: _save(path, verdict, session.plan, session.data))
-    _check_keeps_something(verdict, path)
-    say(f"Split: {int(verdict.clean.sum()):,} of {len(verdict.clean):,} images are clean. Saved to {path}")
-    if len(lost := np.setdiff1d(verdict.labels[verdict.labelled], verdict.labels[verdict.clean])):
+    session.runtime.on_main(lambda: _save(path, posterior, session.plan, session.data))
+    _check_keeps_something(posterior, path)
+    say(f"Split: {int(posterior.clean.sum()):,} of {len(posterior.clean):,} images are clean. Saved to {path}")
+    if len(lost := np.setdiff1d(posterior.labels[posterior.labelled], posterior.labels[posterior.clean])):
         warn(
             f"The sieve kept no image of {listed([repr(session.data.class_names[label]) for label in lost])}, so "
             "stage two has no label to learn them from. Add --sieve.class_thresholds, or lower --sieve.beta."
         )
 
 
-def read_split(path: Path, data: TrainingData) -> Verdict:
-    """The verdict in `path`, if it was made from exactly this data."""
-    verdict = _authors_split(path, data) if is_authors_split(path) else _own_split(path, data)
-    _check_keeps_something(verdict, path)
-    return verdict
+def read_split(path: Path, data: TrainingData) -> LabelPosterior:
+    """The posterior in `path`, if it was made from exactly this data."""
+    posterior = _authors_split(path, data) if is_authors_split(path) else _own_split(path, data)
+    _check_keeps_something(posterior, path)
+    return posterior
 
 
 def write_weights(session: Session) -> None:
@@ -65,19 +65,19 @@ def prepare_split(
     if not config.split or (out is not None and RunFolder(out).split.exists()):
         return lambda folder: None
     source = split_file(config.split)
-    verdict = read_split(source, data)
+    posterior = read_split(source, data)
     is_warm = config.consistency.warm_start and not config.model.frozen  # a head is solved from the split alone
     weights = _find_weights(source, network) if is_warm else None
 
     def copy_split(folder: RunFolder) -> None:
         if weights is not None:
             _save_weights(folder.split, weights)
-        _save(folder.split, verdict, config, data)
+        _save(folder.split, posterior, config, data)
 
     return copy_split
 
 
-def _save(path: Path, verdict: Verdict, config: Config, data: TrainingData) -> None:
+def _save(path: Path, posterior: LabelPosterior, config: Config, data: TrainingData) -> None:
     settings = settings_of(config) | {"split": None}
     origin: dict[str, Any] = {
         "ids": data.ids,
@@ -86,14 +86,14 @@ def _save(path: Path, verdict: Verdict, config: Config, data: TrainingData) -> N
         "settings": settings,
         "requested": config.requested - {"split"},
     }
-    save_split(path, Split(**vars(verdict) | origin))
+    save_split(path, Split(**vars(posterior) | origin))
 
 
-def _authors_split(path: Path, data: TrainingData) -> Verdict:
+def _authors_split(path: Path, data: TrainingData) -> LabelPosterior:
     if data.ids.dtype.kind != "i":
         raise CoresStarError("The authors' split goes by CIFAR's positions. For own images, pass a run's split.npz.")
     corrupted = np.isin(data.ids, read_authors_split(path, data.source_size))
-    return Verdict.from_scores(data.labels, corrupted.astype(np.float32), 0.0)
+    return LabelPosterior.from_scores(data.labels, corrupted.astype(np.float32), 0.0)
 
 
 def _own_split(path: Path, data: TrainingData) -> Split:
@@ -112,8 +112,8 @@ def _own_split(path: Path, data: TrainingData) -> Split:
     )
 
 
-def _check_keeps_something(verdict: Verdict, path: Path) -> None:
-    if not verdict.clean.any():
+def _check_keeps_something(posterior: LabelPosterior, path: Path) -> None:
+    if not posterior.clean.any():
         raise CoresStarError(
             f"The sieve kept nothing: {path} has no clean sample to train on. Run stage one again with a lower "
             "--sieve.beta or more --sieve.epochs."

@@ -1,10 +1,10 @@
 """The methods `star`, `clean-only` and `cores`. Each runs one of two pipelines, by the kind of model."""
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods import from_scratch, on_backbone
 from cores_star.methods.base import Session
 
-Result = Verdict | on_backbone.BackboneResult
+Result = LabelPosterior | on_backbone.BackboneResult
 
 
 def star(session: Session) -> Result:

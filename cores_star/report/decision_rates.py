@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cores_star.common.rates import Rate
+from cores_star.labels.rates import Rate
 from cores_star.models.operating_point import NEVER, TO_A_PERSON, OperatingPoint
 
 

@@ -6,15 +6,15 @@ from statistics import fmean
 
 import numpy as np
 
-from cores_star.common.rates import Rate, rate_of
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.labels.rates import Rate, rate_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOutScore:
     """An entry for each held-out image."""
 
-    verdict: Verdict
+    posterior: LabelPosterior
     """On their labels. It changes no figure: a model must not correct its own test."""
     first_labels: np.ndarray
     """Before any review."""
@@ -35,12 +35,12 @@ class HeldOutScore:
 
     @cached_property
     def reviewed_accuracy(self) -> Rate | None:
-        return self.rate(self.predicted == self.verdict.labels) if self.reviewed.any() else None
+        return self.rate(self.predicted == self.posterior.labels) if self.reviewed.any() else None
 
     @cached_property
     def recalls(self) -> dict[int, Rate]:
         """By class, on the labels as reviewed."""
-        labels, hits = self.verdict.labels, self.predicted == self.verdict.labels
+        labels, hits = self.posterior.labels, self.predicted == self.posterior.labels
         return {label: rate for label in np.unique(labels).tolist() if (rate := self.rate(hits, labels == label))}
 
     @property

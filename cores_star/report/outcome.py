@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cores_star.common.annotator import Annotator
-from cores_star.common.doubts import verdict_doubts
-from cores_star.common.rates import Rate
-from cores_star.common.spot_check import draw
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
+from cores_star.labels.annotator import Annotator
+from cores_star.labels.doubts import posterior_doubts
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.labels.rates import Rate
+from cores_star.labels.spot_check import draw
 from cores_star.models.operating_point import OperatingPoint
 from cores_star.models.pooling import DESCRIPTIONS
 from cores_star.report.decision_rates import decision_rates
@@ -27,7 +27,7 @@ _LEAST_GAIN = 0.05  # of the way from guessing to perfect
 class Outcome:
     config: Config
     data: TrainingData
-    verdict: Verdict
+    posterior: LabelPosterior
     history: list[dict[str, Any]]
     score_meaning: str
     sieved: bool
@@ -49,7 +49,7 @@ class Outcome:
 
     @cached_property
     def spot_check(self) -> np.ndarray:
-        return draw(self.verdict, self.data.trusted, self.config.seed)
+        return draw(self.posterior, self.data.trusted, self.config.seed)
 
     @cached_property
     def decision_rates(self) -> dict[str, Rate]:
@@ -57,7 +57,7 @@ class Outcome:
         point, held = self.operating_point, self.held_out
         if not point or not held or held.decided is None:
             return {}
-        return decision_rates(point, held.decided, held.verdict.labels, self.data.class_names, held.rate)
+        return decision_rates(point, held.decided, held.posterior.labels, self.data.class_names, held.rate)
 
     @property
     def method_in_words(self) -> str:
@@ -102,7 +102,7 @@ class Outcome:
             )
         else:
             preset = "pretrained-large" if self.config.model.frozen else "pretrained"
-            found += verdict_doubts(self.verdict, f"Try --preset {preset}, another --model.name, or more images.")
+            found += posterior_doubts(self.posterior, f"Try --preset {preset}, another --model.name, or more images.")
         return found
 
     def _no_better_than_guessing(self) -> bool:
@@ -114,5 +114,5 @@ class Outcome:
         chance = 1 / max(int(np.count_nonzero(sizes)), 2)
         luck = 2 * chance * np.sqrt(chance * (1 - chance) * (1 / sizes[sizes > 0]).sum())
         bar = chance + np.clip(luck, _LEAST_GAIN * chance, (1 - chance) / 2)
-        evidence = self.verdict.evidence
+        evidence = self.posterior.evidence
         return (accuracy is not None and accuracy <= bar) or (evidence is not None and evidence < _LEAST_GAIN)

@@ -1,6 +1,6 @@
 """Which of a frozen backbone's features the sieve and the head are given, and the file that keeps the choice.
 
-It is made against the given labels. The verdict's would favour whichever features the verdict came from.
+It is made against the given labels. The posterior's would favour whichever features the posterior came from.
 """
 
 from dataclasses import dataclass
@@ -15,10 +15,10 @@ from cores_star.common.console import progress
 from cores_star.common.errors import reading
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.batching import rank_within
-from cores_star.methods.adaptive.members import folds_of
 from cores_star.models.classifier import Classifier
 from cores_star.models.pooling import pooled_widths
 from cores_star.models.projection import Projection
+from cores_star.noise_model.members import folds_of
 from cores_star.store.stacks import Stack
 from cores_star.store.tensor_files import read_tensors, write_tensors
 

@@ -10,14 +10,14 @@ from cores_star.auditing.copies import find_copies
 from cores_star.auditing.neighbours import nearest
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.groups import merged
 from cores_star.data.dataset import TrainingData
 from cores_star.data.holdout import validation_rows
 from cores_star.engine.features import FeatureCache
 from cores_star.engine.runtime import Runtime
-from cores_star.methods.adaptive.members import folds_of
+from cores_star.labels.groups import merged
 from cores_star.methods.stage_transfer import earlier_splits
 from cores_star.models.building import build_classifier
+from cores_star.noise_model.members import folds_of
 from cores_star.run.resolve import make_plan
 from cores_star.settings.config import Config
 from cores_star.store.split import is_authors_split, load_split

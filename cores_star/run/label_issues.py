@@ -1,4 +1,4 @@
-"""The adaptive rule's verdict for people who have a model already."""
+"""The adaptive rule's posterior for people who have a model already."""
 
 import warnings
 from collections.abc import Sequence
@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from scipy.sparse import issparse
 
-from cores_star.common.doubts import group_doubts, verdict_doubts
 from cores_star.common.errors import CoresStarError, brief, listed
-from cores_star.common.groups import numbered_groups
-from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.data.dataset import check_limits
 from cores_star.data.sources.in_memory import group_names_of, numbered_labels
-from cores_star.methods.adaptive.fitted_rule import fit_rule
+from cores_star.labels.doubts import group_doubts, posterior_doubts
+from cores_star.labels.groups import numbered_groups
+from cores_star.labels.posterior import UNLABELLED, LabelPosterior
+from cores_star.noise_model.fitted_rule import fit_rule
 
 
 @dataclass(frozen=True, kw_only=True)
-class LabelIssues(Verdict):
+class LabelIssues(LabelPosterior):
     """Its classes are positions in `class_names`."""
 
     class_names: list[str]
@@ -33,7 +33,7 @@ def find_label_issues(
     class_names: Sequence[str] | None = None,
     groups: Any = None,
 ) -> LabelIssues:
-    """Judge labels by either of two inputs, each with a row per image. Warns where they leave the verdict in doubt.
+    """Judge labels by either of two inputs, each with a row per image. Warns where they leave the posterior in doubt.
 
     Args:
         labels: Numbers or names. -1 and None mark unlabelled images.
@@ -56,11 +56,11 @@ def find_label_issues(
         values = np.log(values + 0.01 / values.shape[1])
     together = None if groups is None else numbered_groups(group_names_of(groups, len(numbers)))
     # Images with equal probabilities need be no copies.
-    verdict = fit_rule(values, numbers, len(names), together, find_copies=features is not None).verdict
+    posterior = fit_rule(values, numbers, len(names), together, find_copies=features is not None).posterior
     remedy = "Pass the features of a better model, or more images."
-    for doubt in (*group_doubts(together, numbers, names), *verdict_doubts(verdict, remedy)):
+    for doubt in (*group_doubts(together, numbers, names), *posterior_doubts(posterior, remedy)):
         warnings.warn(doubt, stacklevel=2)
-    return LabelIssues(**vars(verdict), class_names=names)
+    return LabelIssues(**vars(posterior), class_names=names)
 
 
 def _rows(given: Any, count: int) -> np.ndarray:

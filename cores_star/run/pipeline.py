@@ -13,9 +13,9 @@ from cores_star.common.console import say
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.runtime import open_runtime
 from cores_star.methods.registry import METHODS
-from cores_star.run.findings import gather_findings
-from cores_star.run.outputs import write_outputs
 from cores_star.run.preparation import is_finished, open_session, read_data
+from cores_star.run.results.findings import gather_findings
+from cores_star.run.results.outputs import write_outputs
 from cores_star.settings.config import Config
 from cores_star.store.run_folder import RunFolder
 

@@ -12,7 +12,6 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from cores_star.common.console import say, warn
-from cores_star.common.doubts import group_doubts
 from cores_star.common.errors import CoresStarError
 from cores_star.data.dataset import TrainingData
 from cores_star.data.loading import load_data
@@ -22,14 +21,15 @@ from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import Runtime, choose_precision
 from cores_star.engine.trackers import Trackers, tracker_names
 from cores_star.engine.views import augmentations
+from cores_star.labels.doubts import group_doubts
 from cores_star.methods.base import Session
 from cores_star.methods.registry import RULES
 from cores_star.methods.stage_transfer import prepare_split
+from cores_star.run.calibrating.requirements import check_requirements
 from cores_star.run.holdout import copies_together
 from cores_star.run.model_inputs import ModelInputs
-from cores_star.run.requirements import check_requirements
 from cores_star.run.resolve import check_unchanged, make_plan
-from cores_star.run.scoring import Scorer
+from cores_star.run.results.scoring import Scorer
 from cores_star.settings.additions import method_in_words
 from cores_star.settings.config import Config
 from cores_star.settings.flat import settings_of

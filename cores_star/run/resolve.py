@@ -83,7 +83,7 @@ def resolve_run(
     ):
         raise CoresStarError(
             "--require sets its thresholds by cross-validation on a frozen backbone, against the adaptive rule's "
-            "verdict. Use --preset pretrained, with the default --method and --sieve.rule."
+            "posterior. Use --preset pretrained, with the default --method and --sieve.rule."
         )
     if config.model.frozen and config.model.fine_tune is None:
         from cores_star.engine.runtime import has_gpu

@@ -11,15 +11,15 @@ from sklearn.metrics import precision_recall_fscore_support
 from cores_star.common.console import say
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.files import write_bytes
-from cores_star.common.groups import numbered_groups
-from cores_star.common.rates import Rate, rate_of
 from cores_star.data.dataset import before_review, seeded_subset
 from cores_star.data.decisions import without_dropped
 from cores_star.data.listing import Listing
 from cores_star.data.own_images import tell
 from cores_star.data.sources.registry import list_source
-from cores_star.methods.adaptive.judge import Judge, load_judge
+from cores_star.labels.groups import numbered_groups
+from cores_star.labels.rates import Rate, rate_of
 from cores_star.models.classifier import Classifier, load_model
+from cores_star.noise_model.fitted_model import FittedNoiseModel, load_noise_model
 from cores_star.report.decision_rates import decision_rates
 from cores_star.serving.answers import answers_of
 from cores_star.serving.confusion_plot import plot_confusion
@@ -66,7 +66,7 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
     confusion = np.zeros((len(names),) * 2, np.int32)
     np.add.at(confusion, (labels, predicted), 1)
     precision, recall, f1, sizes = precision_recall_fscore_support(
-        labels, predicted, labels=range(len(names)), zero_division=0
+        labels, predicted, labels=range(len(names)), average=None, zero_division=0
     )
     gaps = np.bincount((10 * confidence).astype(int).clip(max=9), confidence - (labels == predicted))
     figures = {
@@ -101,17 +101,19 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
     decided = {row: listing.decisions[image] for row, image in enumerate(ids) if image in listing.decisions}
     trusted, features = np.isin(np.arange(len(ids)), list(decided)), np.concatenate(parts["features"])
     first_labels = before_review(labels, decided, names)
-    verdict = judge.refitted(features, first_labels).verdict(features, labels).trusting(trusted)
-    write_issues(out / "evaluation_issues.csv", verdict, ids, names, trusted, listing.folder)
-    say(f"{int(verdict.flagged.sum()):,} of these labels look wrong: see {out / 'evaluation_issues.csv'}")
+    posterior = judge.refitted(features, first_labels).posterior(features, labels).trusting(trusted)
+    write_issues(out / "evaluation_issues.csv", posterior, ids, names, trusted, listing.folder)
+    say(f"{int(posterior.flagged.sum()):,} of these labels look wrong: see {out / 'evaluation_issues.csv'}")
 
 
-def _judge_of(run: Path, classifier: Classifier) -> tuple[Judge | None, Classifier | None]:
+def _judge_of(run: Path, classifier: Classifier) -> tuple[FittedNoiseModel | None, Classifier | None]:
     """The run's rule, and the model whose features it reads."""
     folder = RunFolder(run if run.is_dir() else run.parent)
     if not (folder.rule.exists() and run in (folder.path, folder.model)):
         return None, None
-    return load_judge(folder.rule), load_model(folder.frozen_model) if folder.frozen_model.exists() else classifier
+    return load_noise_model(folder.rule), load_model(
+        folder.frozen_model
+    ) if folder.frozen_model.exists() else classifier
 
 
 def _labelled(images: Path, settings: DataConfig) -> Listing:

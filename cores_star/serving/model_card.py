@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from cores_star.common.errors import reading
-from cores_star.common.rates import Rate
+from cores_star.labels.rates import Rate
 from cores_star.models.classifier import ModelSpec
 from cores_star.models.operating_point import NEVER
 from cores_star.store.config_file import read_config

@@ -64,7 +64,7 @@ def likely_requested(settings: Settings) -> frozenset[str]:
     return frozenset(name for name, value in settings.items() if name not in of_a_stage and value != usual[name])
 
 
-def verdict_from_version_2(arrays: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def posterior_from_version_2(arrays: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Version 2 holds one alternative an image, calls its probability `chances`, and writes -1 for unknown."""
     migrated = dict(arrays)
     alternatives, chances, evidence = (

@@ -1,4 +1,4 @@
-"""The sieve's verdict on every training image, and its file `split.npz`."""
+"""The sieve's posterior on every training image, and its file `split.npz`."""
 
 import json
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ import numpy as np
 
 from cores_star.common.errors import CoresStarError, check_format_version, reading
 from cores_star.common.files import atomic_write
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.store.arrays import read_npy, read_npz
 from cores_star.store.config_file import checked_settings
-from cores_star.store.migrations import verdict_from_version_2
+from cores_star.store.migrations import posterior_from_version_2
 
 FORMAT_VERSION = 4
 # Each array's kinds of number, and its axes.
@@ -23,8 +23,8 @@ _REMEDY = "Pass the split.npz of a run, or the authors' *_noise_pred.npy."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Split(Verdict):
-    """Stage one's verdict, with the data and the settings that it came from."""
+class Split(LabelPosterior):
+    """Stage one's posterior, with the data and the settings that it came from."""
 
     ids: np.ndarray
     class_names: list[str]
@@ -63,7 +63,7 @@ def load_split(path: str | Path) -> Split:
         version = stored["format_version"].item()
         check_format_version(path, version, FORMAT_VERSION)
         if version == 2:
-            stored = verdict_from_version_2(stored)
+            stored = posterior_from_version_2(stored)
         _check_arrays(stored)
         requested = stored["requested"].tolist() if "requested" in stored else None
         settings = checked_settings(path, json.loads(str(stored["settings"])), requested, version)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cores_star.common.errors import CoresStarError, listed
-from cores_star.common.verdict import UNLABELLED
 from cores_star.data.dataset import MOST_LISTED, HeldOut, TrainingData
 from cores_star.data.reading.depth import PixelRange
 from cores_star.data.reading.objects import read_pixels
+from cores_star.labels.posterior import UNLABELLED
 from cores_star.store.stacks import Stack, subset
 
 

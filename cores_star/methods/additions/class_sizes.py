@@ -5,18 +5,18 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 
 _SINKHORN_STEPS = 30
 
 
-def right_label_counts(split: Verdict, classes: int) -> Tensor:
+def right_label_counts(split: LabelPosterior, classes: int) -> Tensor:
     """How many images of each label the split takes to be labelled rightly."""
     is_right = split.clean if split.probabilities is None else 1 - split.scores
     return torch.from_numpy(np.bincount(split.labels[split.labelled], is_right[split.labelled], classes))
 
 
-def estimate_class_sizes(split: Verdict, classes: int) -> Tensor:
+def estimate_class_sizes(split: LabelPosterior, classes: int) -> Tensor:
     """The most even sizes that the split allows. With no wrong labels, those are the labels' counts.
 
     A class has at least its right labels. It has at most its label's count, grown by what it would have lost at about

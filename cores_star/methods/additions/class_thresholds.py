@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cores_star.common.doubts import POOR_EVIDENCE
-from cores_star.common.verdict import Verdict
 from cores_star.engine.batching import rank_within
+from cores_star.labels.doubts import POOR_EVIDENCE
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.class_sizes import estimate_class_sizes, right_label_counts
 from cores_star.methods.base import Session
 
@@ -24,8 +24,8 @@ def sieve_thresholds(session: Session, scores: Tensor, labels: Tensor, epoch: in
     usual = most.clamp(max=most[most > 0].median())
     fewest = usual / 2
     if session.rule.examine and epoch + 1 > session.plan.sieve.epochs * len(labels) / _JUDGED_AT_THE_SPLIT_ALONE:
-        verdict = session.judge()
-        right, most = kept_limits(verdict, estimate_class_sizes(verdict, session.classes))
+        posterior = session.judge()
+        right, most = kept_limits(posterior, estimate_class_sizes(posterior, session.classes))
         fewest = right.clamp(fewest, usual)
     return thresholds_within(scores, labels, fewest, most)
 
@@ -43,7 +43,7 @@ def thresholds_within(scores: Tensor, labels: Tensor, fewest: Tensor, most: Tens
     return torch.where(raised > 0, raised, lowered)
 
 
-def kept_limits(split: Verdict, sizes: Tensor) -> tuple[Tensor, Tensor]:
+def kept_limits(split: LabelPosterior, sizes: Tensor) -> tuple[Tensor, Tensor]:
     """The fewest and the most images that each label may keep in stage two.
 
     The fewest are its right labels, by the split. The most leave out the labels that the split is sure are wrong, and
@@ -54,7 +54,7 @@ def kept_limits(split: Verdict, sizes: Tensor) -> tuple[Tensor, Tensor]:
     return fewest, (counts - _surely_wrong(split) * (counts - fewest)).minimum(sizes)
 
 
-def _surely_wrong(split: Verdict) -> float:
+def _surely_wrong(split: LabelPosterior) -> float:
     """The share of the split's wrong labels that its lowest likely rate still holds.
 
     With poor evidence it is none, since the rule then takes hard images for mistakes, and its range is too high.

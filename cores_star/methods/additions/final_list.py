@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cores_star.common.verdict import Verdict
-from cores_star.methods.adaptive.fitted_rule import sparing_last_images
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.noise_model.fitted_rule import sparing_last_images
 
 
-def final_list(split: Verdict, last: Verdict) -> Verdict:
+def final_list(split: LabelPosterior, last: LabelPosterior) -> LabelPosterior:
     """Labels are ranked by the mean of the two probabilities of being wrong, and no fewer are flagged than before.
 
-    The `last` verdict comes from a better network, which ranks them better. But that network has had longer to
+    The `last` posterior comes from a better network, which ranks them better. But that network has had longer to
     memorise, and one that fits every label finds none wrong. So it may raise the split's estimate, and never lower it.
     """
     if split.probabilities is None:
@@ -22,9 +22,9 @@ def final_list(split: Verdict, last: Verdict) -> Verdict:
     return within_range_of(split, sparing_last_images(last.rescored(scores)))
 
 
-def within_range_of(split: Verdict, verdict: Verdict) -> Verdict:
+def within_range_of(split: LabelPosterior, posterior: LabelPosterior) -> LabelPosterior:
     """A network that was trained on the split bears it out, right or wrong. So the split's range still holds."""
-    if split.noise_rate_range is None or verdict.noise_rate_range is None:
-        return verdict
-    limits = np.concatenate([split.noise_rate_range, verdict.noise_rate_range])
-    return replace(verdict, noise_rate_range=np.array([limits.min(), limits.max()]))
+    if split.noise_rate_range is None or posterior.noise_rate_range is None:
+        return posterior
+    limits = np.concatenate([split.noise_rate_range, posterior.noise_rate_range])
+    return replace(posterior, noise_rate_range=np.array([limits.min(), limits.max()]))

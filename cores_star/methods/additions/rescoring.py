@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.evaluation import stack_of
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within
 from cores_star.methods.additions.targets import SharpenedTargets
@@ -47,7 +47,7 @@ class Rescored(SharpenedTargets):
     tightens by itself as the network grows surer.
     """
 
-    def __init__(self, session: Session, split: Verdict) -> None:
+    def __init__(self, session: Session, split: LabelPosterior) -> None:
         super().__init__(session, split)
         self.sizes = estimate_class_sizes(split, session.classes)
         self.limits = kept_limits(split, self.sizes)
@@ -64,7 +64,9 @@ class Rescored(SharpenedTargets):
             logits = stack_of(lambda batch, _: network(batch).float(), session.views, session.runtime)
         found = session.runtime.on_main(lambda: self._score(logits))
         self.margins, self.shift, self.target_shift = found.margins, found.shift, found.target_shift.to(self.device)
-        self.verdict = Verdict(labels=session.data.labels, clean=found.clean.numpy(), scores=found.margins.numpy())
+        self.posterior = LabelPosterior(
+            labels=session.data.labels, clean=found.clean.numpy(), scores=found.margins.numpy()
+        )
         self.count_labels(found.counts)
 
     def _score(self, logits: Stack) -> _Scoring:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.objective import Rows
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Partition
 from cores_star.methods.mixup import Mixup
@@ -28,17 +28,17 @@ def label_log_likelihoods(counts: Tensor) -> Tensor:
     return torch.cat([(smoothed / smoothed.sum(0)).log(), counts.new_zeros(1, len(counts))])
 
 
-def label_counts(verdict: Verdict, classes: int) -> Tensor:
-    """[label, class], by the verdict's soft labels."""
-    found, probabilities = (part[verdict.labelled] for part in soft_labels(verdict))
-    labels = torch.from_numpy(verdict.labels[verdict.labelled])
+def label_counts(posterior: LabelPosterior, classes: int) -> Tensor:
+    """[label, class], by the posterior's soft labels."""
+    found, probabilities = (part[posterior.labelled] for part in soft_labels(posterior))
+    labels = torch.from_numpy(posterior.labels[posterior.labelled])
     return torch.zeros(classes, classes).index_put_((labels[:, None], found), probabilities.float(), accumulate=True)
 
 
 class SharpenedTargets(Partition):
     """A partition whose corrupted part learns `target_logits`. Those that re-score the labels build on it."""
 
-    def __init__(self, session: Session, split: Verdict) -> None:
+    def __init__(self, session: Session, split: LabelPosterior) -> None:
         super().__init__(session, split)
         self.settings, self.device = session.plan.consistency, session.views.device
         self.target_shift = torch.zeros(session.classes, device=self.device)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.engine.schedules import epochs_in, milestone
 from cores_star.engine.tally import Tally
-from cores_star.methods.base import LabelledObjective, Session, restored_verdict, verdict_state
+from cores_star.labels.posterior import UNLABELLED, LabelPosterior
+from cores_star.methods.base import LabelledObjective, Session, posterior_state, restored_posterior
 from cores_star.methods.cores.losses import cores_loss, cross_entropy, entropy_regulariser
 from cores_star.methods.cores.sieve import label_prior, sieve_scores
 from cores_star.settings.plan import SievePlan
@@ -47,7 +47,7 @@ class Sieve(LabelledObjective[SieveEpoch]):
         super().__init__(session)
         self.epochs, self.thresholds_of = self.plan.sieve.epochs, thresholds_of
         self.split_epoch = milestone(self.plan.sieve.split_at, self.epochs)
-        self.verdict = Verdict.from_scores(session.data.labels, np.zeros(len(self.labels), np.float32), 0.0)
+        self.posterior = LabelPosterior.from_scores(session.data.labels, np.zeros(len(self.labels), np.float32), 0.0)
         self.kept, self.thresholds = (session.labels != UNLABELLED).float(), torch.zeros(session.classes)
         self._trusted = torch.tensor(session.data.trusted, device=self.device)
         self._visit_kept = Tally(session.runtime, self.labels.shape, self.device)
@@ -95,13 +95,13 @@ class Sieve(LabelledObjective[SieveEpoch]):
             self.thresholds = self.thresholds_of(scores[self.labelled], labels[self.labelled], epoch.number)
         # A score is reported from its label's threshold, so that 0 divides clean from corrupted in every class.
         above = scores - self.thresholds[labels]
-        self.verdict = Verdict.from_scores(data.labels, above.numpy(), 0.0).trusting(data.trusted)
+        self.posterior = LabelPosterior.from_scores(data.labels, above.numpy(), 0.0).trusting(data.trusted)
         return {"beta": epoch.beta, "kept_share": float(self.kept.sum()) / len(self.labelled)}
 
     def state(self) -> dict[str, Tensor]:
-        return verdict_state(self.verdict) | {"kept": self.kept, "thresholds": self.thresholds}
+        return posterior_state(self.posterior) | {"kept": self.kept, "thresholds": self.thresholds}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         state = self.state() | state  # earlier versions stored less
         self.kept, self.thresholds = state["kept"], state["thresholds"]
-        self.verdict = restored_verdict(state, self.session)
+        self.posterior = restored_posterior(state, self.session)

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cores_star.common.verdict import Verdict
 from cores_star.engine.average import WeightAverage
 from cores_star.engine.batching import cut, cycled, stratified
 from cores_star.engine.objective import Batch, Epoch, Loss, Rows
-from cores_star.methods.base import LabelledObjective, Session, restored_verdict, verdict_state
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.methods.base import LabelledObjective, Session, posterior_state, restored_posterior
 from cores_star.methods.cores.losses import consistency_loss
 from cores_star.settings.fine_tuning_budget import unlabelled_per_labelled
 
@@ -31,12 +31,12 @@ def consistency_weight(corrupted_share: float) -> float:
 class Partition:
     """Which images are clean, and what the others learn. In the paper the split stays, and the weak view teaches."""
 
-    def __init__(self, session: Session, split: Verdict) -> None:
-        self.session, self.verdict = session, split
+    def __init__(self, session: Session, split: LabelPosterior) -> None:
+        self.session, self.posterior = session, split
 
     def corrupted(self, epoch: int) -> np.ndarray:
         """A mask of the images that the consistency loss trains on."""
-        return ~self.verdict.clean
+        return ~self.posterior.clean
 
     def mixed(self, rows: Rows, views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The clean batch as it is trained on. `labels` are one-hot rows, times each image's share of the mean."""
@@ -52,10 +52,10 @@ class Partition:
         return torch.zeros(())
 
     def state(self) -> dict[str, Tensor]:
-        return verdict_state(self.verdict)
+        return posterior_state(self.posterior)
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.verdict = restored_verdict(state, self.session)
+        self.posterior = restored_posterior(state, self.session)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +97,7 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
         """An epoch is one pass over the clean part."""
-        masks = self.partition.verdict.clean, self.partition.corrupted(number)
+        masks = self.partition.posterior.clean, self.partition.corrupted(number)
         clean, corrupted = (torch.from_numpy(mask).nonzero()[:, 0] for mask in masks)
         share, size = len(corrupted) / len(self.labels), self.plan.consistency.batch_size
         weight = consistency_weight(share) if self.weight is None else self.weight
@@ -115,7 +115,7 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         self.views.prepare_strong([rows for shard in shards for rows in compress(shard, is_strong)])
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
-        kept_share = int(self.partition.verdict.clean.sum()) / len(self.labelled)
+        kept_share = int(self.partition.posterior.clean.sum()) / len(self.labelled)
         self.partition.after_epoch(epoch.number)
         return {"weight": epoch.weight, "kept_share": kept_share}
 

@@ -19,4 +19,4 @@ def render(outcome: Outcome) -> str:
         return ""
     pairs = Counter((made.previous, made.label) for made in decisions if made.kind == "changed")
     kinds = Counter(made.kind for made in decisions)
-    return fill(_HTML, kinds=kinds, pairs=pairs.most_common(_PAIRS_SHOWN), flagged=int(outcome.verdict.flagged.sum()))
+    return fill(_HTML, kinds=kinds, pairs=pairs.most_common(_PAIRS_SHOWN), flagged=int(outcome.posterior.flagged.sum()))

@@ -28,15 +28,15 @@ _HTML = """<section id="patterns">
 
 
 def render(outcome: Outcome) -> str:
-    labels, verdict = outcome.data.labels, outcome.verdict
+    labels, posterior = outcome.data.labels, outcome.posterior
     images, flagged = (
-        Counter(labels[verdict.labelled].tolist()),
-        Counter(labels[verdict.flagged].tolist()),
+        Counter(labels[posterior.labelled].tolist()),
+        Counter(labels[posterior.flagged].tolist()),
     )
     pairs = Counter(
         zip(
-            labels[verdict.flagged].tolist(),
-            verdict.suggested[verdict.flagged].tolist(),
+            labels[posterior.flagged].tolist(),
+            posterior.suggested[posterior.flagged].tolist(),
             strict=True,
         )
     )

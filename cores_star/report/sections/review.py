@@ -18,7 +18,7 @@ _MOST_ROWS, _MOST_REMARKED = 250_000, 20_000
 
 
 def render(outcome: Outcome) -> str:
-    ranking = outcome.verdict.ranking
+    ranking = outcome.posterior.ranking
     remarked = np.isin(ranking, list(outcome.remarks))
     listed = (np.arange(len(ranking)) < _MOST_ROWS) | (remarked & (remarked.cumsum() <= _MOST_REMARKED))
     order = ranking[listed | np.isin(ranking, [*outcome.spot_check, *outcome.label_next])]

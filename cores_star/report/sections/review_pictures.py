@@ -28,10 +28,10 @@ def typical_pictures(outcome: Outcome) -> dict[int, list[str]]:
     """By class. Of very many classes, those that the most suspect images are given or suggested."""
     if outcome.typicality is None:
         return {}
-    top = outcome.verdict.ranking[:_MOST]
-    involved = np.stack([outcome.data.labels[top], outcome.verdict.best_alternative[top]], 1).ravel().tolist()
+    top = outcome.posterior.ranking[:_MOST]
+    involved = np.stack([outcome.data.labels[top], outcome.posterior.best_alternative[top]], 1).ravel().tolist()
     classes = [label for label in dict.fromkeys([*involved, *range(outcome.data.classes)]) if label >= 0]
-    each, kept = min(max(_MOST_TYPICAL // len(classes), 1), _TYPICAL), outcome.verdict.clean.nonzero()[0]
+    each, kept = min(max(_MOST_TYPICAL // len(classes), 1), _TYPICAL), outcome.posterior.clean.nonzero()[0]
     groups = _by_label(outcome, kept[(-outcome.typicality[kept]).argsort(stable=True)])
     chosen = {label: groups[label][:each].tolist() for label in classes[:_MOST_TYPICAL]}
     made = thumbnails(outcome, (row for rows in chosen.values() for row in rows), _TYPICAL_SIDE)
@@ -48,13 +48,13 @@ def _by_label(outcome: Outcome, rows: np.ndarray) -> list[np.ndarray]:
 
 def _by_priority(outcome: Outcome) -> list[int]:
     """The top of the ranking, the top of each class and of each list, so that no filter is blank, then the rest."""
-    ranking, groups = outcome.verdict.ranking, _by_label(outcome, outcome.verdict.ranking)
+    ranking, groups = outcome.posterior.ranking, _by_label(outcome, outcome.posterior.ranking)
     per_class = min(max(_SHARED_BETWEEN_CLASSES // len(groups), 1), 6)
     in_turn = [rows[place : place + 1] for place in range(per_class) for rows in groups]
     remarked = ranking[np.isin(ranking, list(outcome.remarks))][:_REMARKED]
-    rest = [ranking[: min(outcome.verdict.flagged.sum() + _UNFLAGGED, _MOST)], groups[-1][:_UNFLAGGED]]
+    rest = [ranking[: min(outcome.posterior.flagged.sum() + _UNFLAGGED, _MOST)], groups[-1][:_UNFLAGGED]]
     lists = [outcome.spot_check, outcome.label_next[:_UNFLAGGED]]
     if outcome.held_out:
-        lists.append(len(ranking) + outcome.held_out.verdict.ranking[:_UNFLAGGED])
+        lists.append(len(ranking) + outcome.held_out.posterior.ranking[:_UNFLAGGED])
     rows = np.concatenate([ranking[:_UNFLAGGED], *in_turn, *lists, remarked, *rest])
     return list(dict.fromkeys(rows.tolist()))[:_MOST]

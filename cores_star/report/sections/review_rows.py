@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cores_star.common import spot_check
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import HeldOut, Reviewable
 from cores_star.data.listing import locate
 from cores_star.data.reading.formats import has_image_suffix
+from cores_star.labels import spot_check
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.report.outcome import Outcome
 
 Columns = dict[str, list[Any]]
@@ -19,11 +19,11 @@ def page_rows(outcome: Outcome, order: np.ndarray, most_held_out: int) -> dict[s
     """Columns in ranked order, and mappings by row."""
     data, held, score = outcome.data, outcome.data.held_out, outcome.held_out
     folder, outliers = data.folder.absolute() if data.folder else None, outcome.findings.get("outliers")
-    columns = _columns(data, outcome.verdict, order, 0, data.folder)
+    columns = _columns(data, outcome.posterior, order, 0, data.folder)
     earlier, held_out = _earlier(data, "train", data.folder), None
     if held and score:
-        rows = score.verdict.ranking[:most_held_out]
-        others = _columns(held, score.verdict, rows, len(data), data.folder)
+        rows = score.posterior.ranking[:most_held_out]
+        others = _columns(held, score.posterior, rows, len(data), data.folder)
         columns = {name: values + others[name] for name, values in columns.items()}
         earlier += _earlier(held, "test", data.folder) if held.name == "test" else []
         held_out = {
@@ -51,16 +51,18 @@ def page_rows(outcome: Outcome, order: np.ndarray, most_held_out: int) -> dict[s
     }
 
 
-def _columns(part: Reviewable, verdict: Verdict, rows: np.ndarray, first_row: int, home: Path | None) -> Columns:
+def _columns(
+    part: Reviewable, posterior: LabelPosterior, rows: np.ndarray, first_row: int, home: Path | None
+) -> Columns:
     names = part.names
     return {
         "rows": (first_row + rows).tolist(),
         "ids": [_from(home, part, names[row]) for row in rows.tolist()],
         "given": part.labels[rows].tolist(),
-        "suggested": verdict.best_alternative[rows].tolist(),
-        "scores": verdict.scores[rows].astype(float).round(3).tolist(),
-        "logOdds": spot_check.binned_log_odds(verdict.scores[rows]).tolist(),
-        "flagged": verdict.flagged[rows].astype(int).tolist(),
+        "suggested": posterior.best_alternative[rows].tolist(),
+        "scores": posterior.scores[rows].astype(float).round(3).tolist(),
+        "logOdds": spot_check.binned_log_odds(posterior.scores[rows]).tolist(),
+        "flagged": posterior.flagged[rows].astype(int).tolist(),
         "trusted": part.trusted[rows].astype(int).tolist(),
         "groups": [""] * len(rows) if part.group_names is None else part.group_names[rows].tolist(),
     }
@@ -93,13 +95,13 @@ def _votes(outcome: Outcome, order: np.ndarray) -> dict[int, list[int]]:
 def _spot_check(outcome: Outcome) -> dict[str, Any] | None:
     if not len(outcome.spot_check):
         return None
-    verdict = outcome.verdict
-    log_odds = spot_check.binned_log_odds(verdict.scores[verdict.labelled & ~outcome.data.trusted])
+    posterior = outcome.posterior
+    log_odds = spot_check.binned_log_odds(posterior.scores[posterior.labelled & ~outcome.data.trusted])
     values, counts = np.unique(log_odds, return_counts=True)
-    return {name: values.round(5).tolist() for name, values in vars(spot_check.grid_for(verdict)).items()} | {
+    return {name: values.round(5).tolist() for name, values in vars(spot_check.grid_for(posterior)).items()} | {
         "rows": outcome.spot_check.tolist(),
         "counts": list(zip(values.tolist(), counts.tolist(), strict=True)),
-        "labels": int(verdict.labelled.sum()),
+        "labels": int(posterior.labelled.sum()),
         "tail": spot_check.TAIL,
         "deviations": spot_check.DEVIATIONS,
     }

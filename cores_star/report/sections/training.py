@@ -48,8 +48,8 @@ def render(outcome: Outcome) -> str:
 
 def _histogram(outcome: Outcome) -> str:
     figure, axes = _axes("Scores", "score (higher is more suspect)")
-    groups = [outcome.verdict.scores[outcome.verdict.clean], outcome.verdict.scores[outcome.verdict.flagged]]
-    bins = np.histogram_bin_edges(outcome.verdict.scores.astype(float), 30).tolist()
+    groups = [outcome.posterior.scores[outcome.posterior.clean], outcome.posterior.scores[outcome.posterior.flagged]]
+    bins = np.histogram_bin_edges(outcome.posterior.scores.astype(float), 30).tolist()
     axes.hist(groups, bins, stacked=True, color=[KEPT_COLOUR, FLAGGED_COLOUR], label=["kept", "flagged"])
     axes.legend(frameon=False)
     return _encoded(figure)

@@ -10,12 +10,12 @@ from cores_star.store.run_folder import RunFolder
 
 def write_tables(folder: RunFolder, outcome: Outcome) -> None:
     data, classes = outcome.data, outcome.data.class_names
-    of_the_data = (outcome.verdict, data.names, classes, data.trusted, data.folder)
+    of_the_data = (outcome.posterior, data.names, classes, data.trusted, data.folder)
     write_issues(folder.label_issues, *of_the_data)
     if len(outcome.label_next):
         write_issues(folder.label_next, *of_the_data, outcome.label_next)
     if (held := data.held_out) and outcome.held_out:
-        write_issues(folder.held_out_issues, outcome.held_out.verdict, held.names, classes, held.trusted, held.folder)
+        write_issues(folder.held_out_issues, outcome.held_out.posterior, held.names, classes, held.trusted, held.folder)
     _write_image_issues(folder, outcome)
     if outcome.annotators:
         rows = (

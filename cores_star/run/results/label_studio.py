@@ -10,10 +10,10 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from cores_star.common.files import write_bytes
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import Reviewable
 from cores_star.data.decisions import DROP_CHOICE
 from cores_star.data.listing import locate
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.report.outcome import Outcome
 
 _MOST_FLAGS = 10_000
@@ -30,32 +30,34 @@ _INTERFACE = """<View>
 
 def write_tasks(path: Path, outcome: Outcome) -> None:
     """The labelling interface goes beside them. Images that are no files cannot be shown, and get neither."""
-    data, verdict, names = outcome.data, outcome.verdict, outcome.data.class_names
+    data, posterior, names = outcome.data, outcome.posterior, outcome.data.class_names
     if data.folder is None:
         return
-    flags = _flags(verdict)
-    tasks = _tasks(data, verdict, flags, names, "train", "Flagged")
-    tasks += _tasks(data, verdict, outcome.label_next[~np.isin(outcome.label_next, flags)], names, "train", "In doubt")
+    flags = _flags(posterior)
+    tasks = _tasks(data, posterior, flags, names, "train", "Flagged")
+    tasks += _tasks(
+        data, posterior, outcome.label_next[~np.isin(outcome.label_next, flags)], names, "train", "In doubt"
+    )
     if (held := data.held_out) and outcome.held_out:
-        part, judged = "test" if held.name == "test" else "train", outcome.held_out.verdict
+        part, judged = "test" if held.name == "test" else "train", outcome.held_out.posterior
         tasks += _tasks(held, judged, _flags(judged), names, part, "Held out, and flagged")
     choices = "\n".join(f"    <Choice value={quoteattr(name)}/>" for name in (*names, DROP_CHOICE))
     write_bytes(path, json.dumps(tasks, indent=1).encode())
     write_bytes(path.with_suffix(".xml"), _INTERFACE.format(choices=choices).encode(errors="replace"))
 
 
-def _flags(verdict: Verdict) -> np.ndarray:
-    return verdict.ranking[: min(int(verdict.flagged.sum()), _MOST_FLAGS)]
+def _flags(posterior: LabelPosterior) -> np.ndarray:
+    return posterior.ranking[: min(int(posterior.flagged.sum()), _MOST_FLAGS)]
 
 
 def _tasks(
-    images: Reviewable, verdict: Verdict, rows: np.ndarray, names: list[str], part: str, reason: str
+    images: Reviewable, posterior: LabelPosterior, rows: np.ndarray, names: list[str], part: str, reason: str
 ) -> list[dict[str, Any]]:
     assert images.folder is not None
-    ids, suggested, tasks = images.names, verdict.suggested, []
-    classes, probabilities = verdict.soft_labels()
+    ids, suggested, tasks = images.names, posterior.suggested, []
+    classes, probabilities = posterior.soft_labels()
     for row in rows.tolist():
-        given = [*names, ""][verdict.labels[row]]
+        given = [*names, ""][posterior.labels[row]]
         file = posixpath.normpath(locate(images.folder.absolute(), ids[row]).as_posix())
         result = {"from_name": "choice", "to_name": "image", "type": "choices"}
         prediction = {

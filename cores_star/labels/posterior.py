@@ -11,8 +11,11 @@ LIKELIER_THAN_NOT = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
-    """One entry per image. An unlabelled image has score 0, and is neither clean nor flagged."""
+class LabelPosterior:
+    """A rule's belief in each label: a probability under the adaptive rule, and only a score under the paper's.
+
+    One entry per image. An unlabelled image has score 0, and is neither clean nor flagged.
+    """
 
     labels: np.ndarray
     """The given ones."""
@@ -48,7 +51,7 @@ class Verdict:
     @property
     def best_alternative(self) -> np.ndarray:
         if self.alternatives is None:
-            raise ValueError("This verdict names no alternatives.")
+            raise ValueError("This posterior names no alternatives.")
         return self.alternatives[:, 0]
 
     @property
@@ -97,10 +100,12 @@ class Verdict:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The fields that it has, as files hold them."""
-        values = {field.name: getattr(self, field.name) for field in fields(Verdict)}
+        values = {field.name: getattr(self, field.name) for field in fields(LabelPosterior)}
         return {name: np.asarray(value) for name, value in values.items() if value is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], **more: Any) -> Self:
-        values: dict[str, Any] = {field.name: arrays[field.name] for field in fields(Verdict) if field.name in arrays}
+        values: dict[str, Any] = {
+            field.name: arrays[field.name] for field in fields(LabelPosterior) if field.name in arrays
+        }
         return cls(**{name: value if value.ndim else value.item() for name, value in values.items()}, **more)

@@ -9,10 +9,10 @@ from scipy.optimize import minimize_scalar
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from cores_star.methods.adaptive.members import Members
-from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
-from cores_star.methods.adaptive.separation import separation
-from cores_star.methods.adaptive.tuning import Tuning
+from cores_star.noise_model.likelihood import Geometry, NoiseModel, Terms
+from cores_star.noise_model.members import Members
+from cores_star.noise_model.separation import separation
+from cores_star.noise_model.tuning import Tuning
 
 _STEPS, _SETTLED_NATS, _HOPELESS_LOSS = 25, 0.02, 1e6
 _MOST_HISTORY = 2**24  # the search remembers its steps, each with a number for every pair of classes

@@ -1,4 +1,4 @@
-"""From a method's verdict to all that a run reports: calibration, the audit, and the held-out images' figures."""
+"""From a method's posterior to all that a run reports: calibration, the audit, and the held-out images' figures."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,43 +10,43 @@ import torch
 from cores_star.auditing.checks import audit
 from cores_star.auditing.inputs import AuditInputs
 from cores_star.common.console import say
-from cores_star.common.verdict import Verdict
 from cores_star.engine.inputs import Inputs
-from cores_star.methods.adaptive.examination import Examination
-from cores_star.methods.adaptive.judge import save_judge
+from cores_star.labels.posterior import LabelPosterior
+from cores_star.methods.adaptive_rule import Examination
 from cores_star.methods.base import Session
 from cores_star.methods.on_backbone import BackboneResult
 from cores_star.methods.registry import METHODS
 from cores_star.models.classifier import save_model
+from cores_star.noise_model.fitted_model import save_noise_model
 from cores_star.report.held_out import HeldOutScore
 from cores_star.report.outcome import Outcome
-from cores_star.run import model_findings
-from cores_star.run.label_next import label_next
-from cores_star.run.scoring import Scorer, class_accuracies
+from cores_star.run.results import model_findings
+from cores_star.run.results.label_next import label_next
+from cores_star.run.results.scoring import Scorer, class_accuracies
 from cores_star.store.stacks import Stack
 
 _AGREEMENT_IMAGES = 5000
 
 
-def gather_findings(result: Verdict | BackboneResult, session: Session, scorer: Scorer) -> Callable[[], Outcome]:
+def gather_findings(result: LabelPosterior | BackboneResult, session: Session, scorer: Scorer) -> Callable[[], Outcome]:
     """Does the work that all processes share. The result does the rest, and is for the main process alone."""
     inputs, data = session.inputs, scorer.data
     solved = result if isinstance(result, BackboneResult) else None
-    verdict = result.verdict if isinstance(result, BackboneResult) else result
-    verdict = session.with_alternatives(verdict).trusting(data.trusted)
+    posterior = result.posterior if isinstance(result, BackboneResult) else result
+    posterior = session.with_alternatives(posterior).trusting(data.trusted)
     examination: Examination | None = session.rule.examine(session) if session.rule.examine else None
     say("Auditing the images.")
     if session.plan.model.frozen:
-        model = model_findings.on_backbone(verdict, solved, session, scorer)
+        model = model_findings.on_backbone(posterior, solved, session, scorer)
     else:
-        model = model_findings.from_scratch(verdict, session, scorer)
+        model = model_findings.from_scratch(posterior, session, scorer)
     audited, calibration, held_features = model.audited, model.calibration, model.held_out_features
     agreement = None if scorer.held_out else _agreement(session)
     score = None if held_features is None else _score(session, scorer, examination, held_features, audited)
 
     def finish() -> Outcome:
         if examination:
-            save_judge(session.folder.rule, examination.judge)
+            save_noise_model(session.folder.rule, examination.model)
         if examination and model.replaced:
             save_model(session.folder.frozen_model, model.replaced)
         findings = audit(audited)
@@ -54,18 +54,18 @@ def gather_findings(result: Verdict | BackboneResult, session: Session, scorer: 
         return Outcome(
             config=session.plan,
             data=data,
-            verdict=verdict,
+            posterior=posterior,
             history=session.trainer.history,
             score_meaning=session.rule.score_meaning,
             sieved=METHODS[session.plan.method].stages > 0,
             estimated_accuracy=calibration.accuracy if calibration else None,
             agreement=agreement,
             findings=findings,
-            typicality=np.where(verdict.clean, audited.typicality[0], -np.inf),
+            typicality=np.where(posterior.clean, audited.typicality[0], -np.inf),
             held_out=score() if score else None,
             head=model.head,
             annotators=examination.annotators if examination else [],
-            label_next=label_next(verdict, model.compared, data.trusted | marked, session.plan.budget),
+            label_next=label_next(posterior, model.compared, data.trusted | marked, session.plan.budget),
             operating_point=inputs.classifier.spec.operating_point,
             left_to_a_person=calibration.left_to_a_person if calibration else None,
             warnings=calibration.warnings if calibration else [],
@@ -82,13 +82,13 @@ def _score(
     assert held is not None and inputs is not None
     first_labels = held.labels_before_review(session.data.class_names)
     if examination:
-        verdict = examination.judge.refitted(features, first_labels).verdict(features, held.labels)
+        posterior = examination.model.refitted(features, first_labels).posterior(features, held.labels)
     else:
         others = replace(session, inputs=inputs, data=replace(session.data, images=held.images, labels=held.labels))
-        verdict = others.with_alternatives(others.judge())
+        posterior = others.with_alternatives(others.judge())
     predicted, decided = scorer.predictions(), _decisions(inputs)
     return lambda: HeldOutScore(
-        verdict=verdict.trusting(held.trusted),
+        posterior=posterior.trusting(held.trusted),
         first_labels=first_labels,
         reviewed=held.trusted,
         predicted=predicted,

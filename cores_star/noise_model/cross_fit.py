@@ -1,4 +1,4 @@
-"""Fitting classifiers and noise model in turn, so that no image is judged by a classifier that has heard its label.
+"""Fitting classifiers and noise model in turn, so that no image is judged by a classifier trained on its label.
 
 Leaving out one image would not do: its label would come back through its neighbours' soft labels.
 """
@@ -11,16 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cores_star.common.console import progress
-from cores_star.common.verdict import UNLABELLED
-from cores_star.methods.adaptive.class_scores import Ensemble
-from cores_star.methods.adaptive.judge import Judge
-from cores_star.methods.adaptive.members import Members
-from cores_star.methods.adaptive.noise_fit import NoiseFit
-from cores_star.methods.adaptive.noise_model import Geometry, NoiseModel, Terms
-from cores_star.methods.adaptive.tuning import Tuning
+from cores_star.labels.posterior import UNLABELLED
+from cores_star.noise_model.class_scores import Ensemble
+from cores_star.noise_model.fitted_model import FittedNoiseModel
+from cores_star.noise_model.likelihood import Geometry, NoiseModel, Terms
+from cores_star.noise_model.members import Members
+from cores_star.noise_model.noise_fit import NoiseFit
+from cores_star.noise_model.tuning import Tuning
 
 _REFITS, _DISTRUSTFUL_ROUNDS = 3, 2
-_MILD_START, _HARSH_START = {"log_weight": -1.0, "rate": -1.0}, {"log_weight": 0.6, "rate": 3.0}
+_LOW_NOISE_START, _HIGH_NOISE_START = {"log_weight": -1.0, "rate": -1.0}, {"log_weight": 0.6, "rate": 3.0}
 _DECISIVE_NATS, _HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE = 5, 15, 0.005
 _SAME_SHARE = 0.8
 _NEARLY_GUESSES = 0.75  # of the share that would be wrong if the labels were drawn by lot
@@ -29,8 +29,8 @@ _AMBIGUITY_MARGIN, _MARGIN_STEPS = 0.3, 12
 
 @dataclass(frozen=True, kw_only=True)
 class CrossFit:
-    judges: dict[int, Judge]
-    """By fold. Each one's classifiers have not heard that fold's labels."""
+    models: dict[int, FittedNoiseModel]
+    """By fold. Each one's classifiers were not trained on that fold's labels."""
     scores: Tensor
     """The members' class scores, out of fold."""
     fitted: int
@@ -47,7 +47,7 @@ class _Round:
     ) -> None:
         self.ensemble, self.members, self.tuning = ensemble, members, tuning
         self.held = {fold: members.own_folds == fold for fold in members.own_folds.unique().tolist()}
-        self.targets = {fold: members.heard(soft_labels(fold, rows), rows) for fold, rows in self.held.items()}
+        self.targets = {fold: members.with_answers(soft_labels(fold, rows), rows) for fold, rows in self.held.items()}
         self.scores = {fold: ensemble.leave_one_out(targets) for fold, targets in self.targets.items()}
         self.geometries = {fold: Geometry.of(scores, tuning) for fold, scores in self.scores.items()}
         self.out_of_fold = torch.empty_like(next(iter(self.scores.values())))
@@ -61,13 +61,13 @@ class _Round:
     def following(self, terms: Terms) -> "_Round":
         def soft_labels(fold: int, rows: Tensor) -> Tensor:
             # The fold's own images take part as unlabelled ones, which shows the classifiers where they cluster.
-            heard = self.members.labels.masked_fill(rows, UNLABELLED)
-            return self.noise(terms, fold).posterior(self.scores[fold], heard)
+            labels = self.members.labels.masked_fill(rows, UNLABELLED)
+            return self.noise(terms, fold).class_posterior(self.scores[fold], labels)
 
         return _Round(self.ensemble, self.members, soft_labels, self.tuning)
 
-    def judge(self, terms: Terms, fold: int) -> Judge:
-        return Judge(class_scores=self.ensemble.fitted(self.targets[fold]), noise=self.noise(terms, fold))
+    def model(self, terms: Terms, fold: int) -> FittedNoiseModel:
+        return FittedNoiseModel(class_scores=self.ensemble.fitted(self.targets[fold]), noise=self.noise(terms, fold))
 
 
 @dataclass(frozen=True)
@@ -91,18 +91,18 @@ class _Candidate:
         return candidate
 
 
-def cross_fit(members: Members, classes: int, tuning: Tuning, *, lean_harsh: bool) -> CrossFit:
+def cross_fit(members: Members, classes: int, tuning: Tuning, *, prefer_high_noise: bool) -> CrossFit:
     ensemble, given = Ensemble(members.features, tuning), F.one_hot(members.labels, classes).float()
     first = _Round(ensemble, members, lambda fold, rows: _distrusted(ensemble, given * ~rows[:, None], tuning), tuning)
-    best, rival_shares = _best_candidate(first, lean_harsh)
+    best, rival_shares = _best_candidate(first, prefer_high_noise)
     last, terms, fit, share = best.round, best.terms, best.round.fit, best.share
 
     def share_shifts() -> tuple[float, float]:
         shifts = [other - share for other in (share, *rival_shares, *_shares_by_ambiguity(fit, terms))]
         return min(shifts), max(shifts)
 
-    judges = {fold: last.judge(terms, fold) for fold in last.held}
-    return CrossFit(judges=judges, scores=last.out_of_fold, fitted=fit.images, share_shifts=share_shifts)
+    models = {fold: last.model(terms, fold) for fold in last.held}
+    return CrossFit(models=models, scores=last.out_of_fold, fitted=fit.images, share_shifts=share_shifts)
 
 
 def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
@@ -115,24 +115,24 @@ def _distrusted(ensemble: Ensemble, given: Tensor, tuning: Tuning) -> Tensor:
     return soft_labels
 
 
-def _best_candidate(first: _Round, lean_harsh: bool) -> tuple[_Candidate, list[float]]:
+def _best_candidate(first: _Round, prefer_high_noise: bool) -> tuple[_Candidate, list[float]]:
     """Weak classifiers on right labels look much like sharp ones on mostly wrong labels, so both are tried.
 
     Where the labels cannot rule out the loser, its share is returned too.
     """
-    starts = progress([_MILD_START, _HARSH_START], "Fitting the noise", 2, "start")
-    mild, harsh = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in starts)
-    # On right labels the harsher falls back by itself, if some images are plain and show no mistakes.
-    if lean_harsh and harsh.share < _NEARLY_GUESSES * (1 - 1 / first.fit.classes):
-        return harsh.refitted(), [mild.share] if mild.loss < harsh.loss + _DECISIVE_NATS else []
-    # Of a large set, the harsher can lead at first and still end far behind.
+    starts = progress([_LOW_NOISE_START, _HIGH_NOISE_START], "Fitting the noise", 2, "start")
+    low, high = (_Candidate(first, first.fit.search(first.fit.start(**at))) for at in starts)
+    # On right labels the high-noise fit falls back by itself, if some images are plain and show no mistakes.
+    if prefer_high_noise and high.share < _NEARLY_GUESSES * (1 - 1 / first.fit.classes):
+        return high.refitted(), [low.share] if low.loss < high.loss + _DECISIVE_NATS else []
+    # Of a large set, the high-noise fit can lead at first and still end far behind.
     out_of_reach = max(_HOPELESS_NATS, _HOPELESS_NATS_AN_IMAGE * first.fit.images)
-    if not -_HOPELESS_NATS < mild.loss - harsh.loss < out_of_reach or mild.share > _SAME_SHARE * harsh.share:
-        return min(mild, harsh, key=lambda candidate: candidate.loss).refitted(), []
-    mild, harsh = mild.refitted(), harsh.refitted()
-    gain = mild.loss - harsh.loss
-    needed = _DECISIVE_NATS * (1 - harsh.round.fit.least_lead)  # clusters speak for the harsher
-    winner, loser = (harsh, mild) if gain > needed else (mild, harsh)
+    if not -_HOPELESS_NATS < low.loss - high.loss < out_of_reach or low.share > _SAME_SHARE * high.share:
+        return min(low, high, key=lambda candidate: candidate.loss).refitted(), []
+    low, high = low.refitted(), high.refitted()
+    gain = low.loss - high.loss
+    needed = _DECISIVE_NATS * (1 - high.round.fit.least_lead)  # clusters speak for the high-noise fit
+    winner, loser = (high, low) if gain > needed else (low, high)
     return winner, [loser.share] if abs(gain) < _DECISIVE_NATS else []
 
 

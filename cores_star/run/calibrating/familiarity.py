@@ -15,7 +15,7 @@ _SAMPLE, _FEWEST_A_CLASS = 1000, 10
 
 def familiarise(session: Session, audited: AuditInputs, *, features_moved: bool) -> None:
     """For a pretrained backbone. A network that knows only these classes would see one of them in everything."""
-    classifier, labels, clean = session.inputs.classifier, session.data.labels, audited.verdict.clean
+    classifier, labels, clean = session.inputs.classifier, session.data.labels, audited.posterior.clean
     if not features_moved:
         features, likeness = audited.features, audited.typicality[1]
     else:

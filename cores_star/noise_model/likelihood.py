@@ -14,8 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.common.verdict import UNLABELLED
-from cores_star.methods.adaptive.tuning import Tuning
+from cores_star.labels.posterior import UNLABELLED
+from cores_star.noise_model.tuning import Tuning
 
 USUAL_LOG_ODDS = -2.0  # of a wrong label, before any is seen: 12%
 _LARGEST_EXPONENT = 30
@@ -131,7 +131,7 @@ class NoiseModel:
         of_the_label = odds.gather(-2, given.expand_as(looks)) * tilts.gather(-1, given)
         return self.class_probabilities(standard) * of_the_label / (tilts @ odds)
 
-    def posterior(self, scores: Tensor, labels: Tensor) -> Tensor:
+    def class_posterior(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Class probabilities once the label is seen. For an unlabelled image, those before."""
         standard, looks = self.geometry.standard(scores)
         seen = F.normalize(self.joint(standard, looks, labels.clamp(min=0)) + 1e-37, p=1, eps=0)

@@ -8,18 +8,18 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.store.stacks import Stack
 
 _FEWEST_CANDIDATES, _NEIGHBOURS, _PART = 5000, 20, 1024
 _SHARPNESS = 3  # an answer settles a neighbour's doubt by this power of their cosine
 
 
-def label_next(verdict: Verdict, features: Stack, excluded: np.ndarray, budget: int) -> np.ndarray:
+def label_next(posterior: LabelPosterior, features: Stack, excluded: np.ndarray, budget: int) -> np.ndarray:
     """Rows, the most useful first."""
-    if verdict.probabilities is None:
-        return verdict.ranking[~excluded[verdict.ranking]][:budget]
-    best = np.sort(verdict.soft_labels()[1], axis=1)
+    if posterior.probabilities is None:
+        return posterior.ranking[~excluded[posterior.ranking]][:budget]
+    best = np.sort(posterior.soft_labels()[1], axis=1)
     doubts = (1 - best[:, -1] + best[:, -2]).clip(min=1e-6)
     rows = np.flatnonzero(~excluded)
     rows = np.sort(rows[(-doubts[rows]).argsort(stable=True)[: max(_FEWEST_CANDIDATES, 2 * budget)]])

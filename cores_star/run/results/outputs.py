@@ -6,15 +6,15 @@ from typing import Any
 
 from cores_star.common.console import say, warn
 from cores_star.common.files import write_bytes
-from cores_star.common.rates import Rate
+from cores_star.labels.rates import Rate
 from cores_star.models.classifier import Classifier, save_model
 from cores_star.report.held_out import HeldOutScore
 from cores_star.report.outcome import Outcome
 from cores_star.report.page import write_report
-from cores_star.run.label_studio import write_tasks
-from cores_star.run.scoring import class_counts, detection
-from cores_star.run.summary import summary
-from cores_star.run.tables import write_tables
+from cores_star.run.results.label_studio import write_tasks
+from cores_star.run.results.scoring import class_counts, detection
+from cores_star.run.results.summary import summary
+from cores_star.run.results.tables import write_tables
 from cores_star.store.run_folder import RunFolder
 
 METRICS_FORMAT_VERSION = 1
@@ -37,7 +37,7 @@ def write_outputs(
 
 
 def _metrics(outcome: Outcome) -> dict[str, Any]:
-    data, verdict = outcome.data, outcome.verdict
+    data, posterior = outcome.data, outcome.posterior
     stages: dict[str, dict[str, Any]] = {}
     for record in outcome.history:
         seconds = stages.get(record["stage"], {}).get("seconds", 0) + record["seconds"]
@@ -53,16 +53,18 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
         metrics["head"] = outcome.head
     if outcome.estimated_accuracy is not None:
         metrics["estimated_accuracy"] = outcome.estimated_accuracy
-    metrics["flagged_share"] = float(verdict.flagged[verdict.labelled].mean())
-    if verdict.evidence is not None:
-        metrics["estimated_noise_rate"] = verdict.estimated_noise_rate
-        metrics["evidence"] = verdict.evidence
-    if verdict.noise_rate_range is not None:
-        metrics["noise_rate_range"] = verdict.noise_rate_range.tolist()
+    metrics["flagged_share"] = float(posterior.flagged[posterior.labelled].mean())
+    if posterior.evidence is not None:
+        metrics["estimated_noise_rate"] = posterior.estimated_noise_rate
+        metrics["evidence"] = posterior.evidence
+    if posterior.noise_rate_range is not None:
+        metrics["noise_rate_range"] = posterior.noise_rate_range.tolist()
     if data.true_labels is not None:
-        metrics["noise_rate"] = float((data.labels != data.true_labels)[verdict.labelled].mean())
-        metrics["detection"] = detection(data, verdict)
-    counts = zip(data.class_names, class_counts(data).tolist(), class_counts(data, verdict.clean).tolist(), strict=True)
+        metrics["noise_rate"] = float((data.labels != data.true_labels)[posterior.labelled].mean())
+        metrics["detection"] = detection(data, posterior)
+    counts = zip(
+        data.class_names, class_counts(data).tolist(), class_counts(data, posterior.clean).tolist(), strict=True
+    )
     classes = {name: {"images": n, "kept": kept} for name, n, kept in counts}
     for name, accuracy in outcome.class_accuracy.items():
         classes[name]["accuracy"] = accuracy
@@ -77,7 +79,7 @@ def _held_out(outcome: Outcome, score: HeldOutScore) -> dict[str, Any]:
     return {
         "accuracy": plain(score.accuracy),
         "reviewed_accuracy": plain(score.reviewed_accuracy),
-        "flagged": int(score.verdict.flagged.sum()),
+        "flagged": int(score.posterior.flagged.sum()),
         "recall": {outcome.data.class_names[label]: plain(rate) for label, rate in score.recalls.items()},
         "decisions": {title: plain(rate) for title, rate in outcome.decision_rates.items()},
     }

@@ -14,11 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.common.annotator import Annotator
-from cores_star.common.verdict import UNLABELLED, Verdict
 from cores_star.data.votes import Votes
-from cores_star.methods.adaptive.findings import verdict_of
-from cores_star.methods.adaptive.fitted_rule import FittedRule
+from cores_star.labels.annotator import Annotator
+from cores_star.labels.posterior import UNLABELLED, LabelPosterior
+from cores_star.noise_model.fitted_rule import FittedRule
+from cores_star.noise_model.scoring import posterior_of
 
 _ROUNDS = 8
 # How many mistakes show an annotator's rate as well as the others do, and how many votes on a class its confusions.
@@ -76,13 +76,13 @@ def _sums(values: Tensor, groups: Tensor) -> Tensor:
 
 
 def weigh_votes(
-    rule: FittedRule, fitted: Verdict, votes: Votes, labels: np.ndarray, answers: np.ndarray
-) -> tuple[Verdict, list[Annotator]]:
-    """The verdict on `labels`, the majority's, and the annotators from the least accurate. `fitted` is the rule's."""
+    rule: FittedRule, fitted: LabelPosterior, votes: Votes, labels: np.ndarray, answers: np.ndarray
+) -> tuple[LabelPosterior, list[Annotator]]:
+    """The posterior on `labels`, the majority's, and the annotators from the least accurate. `fitted` is the rule's."""
     rows, tally = torch.from_numpy(votes.rows), _Tally(votes, rule.classes)
     voted, image_of = rows.unique(return_inverse=True)
-    log_prior = (rule.posterior(voted, torch.full_like(voted, UNLABELLED)) + _TINY).log()
-    log_odds = (rule.posterior(rows, tally.labels) + _TINY).log() - log_prior[image_of]
+    log_prior = (rule.class_posterior(voted, torch.full_like(voted, UNLABELLED)) + _TINY).log()
+    log_odds = (rule.class_posterior(rows, tally.labels) + _TINY).log() - log_prior[image_of]
     answered = torch.from_numpy(answers)[rows, None] == torch.arange(rule.classes)
     evidence, shares = log_odds, 1 / image_of.bincount()[image_of, None]
     for _ in range(_ROUNDS):
@@ -91,13 +91,13 @@ def weigh_votes(
         own, usual = tally.log_confusions(truth)
         evidence = own + shares * (log_odds - usual)
 
-    def posterior_of(part: Tensor) -> Tensor:
-        found, places = rule.posterior(part, torch.from_numpy(labels)[part]), torch.searchsorted(voted, part)
+    def class_posterior(part: Tensor) -> Tensor:
+        found, places = rule.class_posterior(part, torch.from_numpy(labels)[part]), torch.searchsorted(voted, part)
         has_votes = torch.isin(part, voted)
         found[has_votes] = posterior[places[has_votes]]
         return found
 
-    weighed = verdict_of(labels, rule.classes, posterior_of)
+    weighed = posterior_of(labels, rule.classes, class_posterior)
     limits = fitted.noise_rate_range
     if limits is not None:
         limits = (limits * np.float32(weighed.scores.sum() / max(fitted.scores.sum(), _TINY))).clip(max=1)

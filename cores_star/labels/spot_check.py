@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cores_star.common.verdict import Verdict
+from cores_star.labels.posterior import LabelPosterior
 
 _SIZE = 100
 _BIN = 0.25  # of log odds
@@ -21,12 +21,12 @@ _DEGREES_OF_FREEDOM = 3
 TAIL, DEVIATIONS = 0.025, 1.96
 
 
-def draw(verdict: Verdict, reviewed: np.ndarray, seed: int) -> np.ndarray:
+def draw(posterior: LabelPosterior, reviewed: np.ndarray, seed: int) -> np.ndarray:
     """Rows from all of the ranking, and most from where an answer is in doubt. Their order gives no hint."""
-    rows = verdict.ranking[(verdict.labelled & ~reviewed)[verdict.ranking]]
-    if verdict.probabilities is None or not len(rows):
+    rows = posterior.ranking[(posterior.labelled & ~reviewed)[posterior.ranking]]
+    if posterior.probabilities is None or not len(rows):
         return rows[:0]
-    scores, random = verdict.scores[rows].astype(float), np.random.default_rng(seed)
+    scores, random = posterior.scores[rows].astype(float), np.random.default_rng(seed)
     doubt = scores * (1 - scores) + 1e-9
     reach = ((1 - _EVEN_SHARE) * doubt / doubt.mean() + _EVEN_SHARE).cumsum()
     chosen = np.unique(reach.searchsorted((np.arange(_SIZE) + random.random()) / _SIZE * reach[-1]))
@@ -51,9 +51,9 @@ class Grid:
         return 1 / (1 + np.exp(-(self.slopes[:, None] * log_odds + self.offsets[:, None]).clip(-30, 30)))
 
 
-def grid_for(verdict: Verdict) -> Grid:
-    scores = verdict.scores[verdict.labelled].astype(float)
-    width = 1.0 if verdict.noise_rate_range is None else float(np.ptp(verdict.noise_rate_range))
+def grid_for(posterior: LabelPosterior) -> Grid:
+    scores = posterior.scores[posterior.labelled].astype(float)
+    width = 1.0 if posterior.noise_rate_range is None else float(np.ptp(posterior.noise_rate_range))
     # An offset moves the share by about itself times the mean of p (1 - p).
     deviation = np.clip(width / 3 / max((scores * (1 - scores)).mean(), 1e-9), *_OFFSET_DEVIATIONS)
     steps = np.linspace(-_REACH, _REACH, _STEPS)
@@ -71,15 +71,17 @@ class Recalibration:
     remaining_range: tuple[float, float]
 
 
-def recalibrate(verdict: Verdict, answered: np.ndarray, wrong: np.ndarray, reviewed: np.ndarray) -> Recalibration:
-    """`verdict` is on the labels before the review. `wrong` is read where `answered`."""
-    grid, log_odds = grid_for(verdict), binned_log_odds(verdict.scores)
+def recalibrate(
+    posterior: LabelPosterior, answered: np.ndarray, wrong: np.ndarray, reviewed: np.ndarray
+) -> Recalibration:
+    """`posterior` is on the labels before the review. `wrong` is read where `answered`."""
+    grid, log_odds = grid_for(posterior), binned_log_odds(posterior.scores)
     said = grid.probabilities(log_odds[answered])
     log_weights = grid.log_priors + np.log(np.where(wrong[answered], said, 1 - said)).sum(1)
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
 
-    values, counts = np.unique(log_odds[verdict.labelled & ~reviewed], return_counts=True)
+    values, counts = np.unique(log_odds[posterior.labelled & ~reviewed], return_counts=True)
     others = grid.probabilities(values)
     expected, chance = others @ counts, DEVIATIONS * np.sqrt(weights @ (others * (1 - others)) @ counts)
     mean, order = float(weights @ expected), expected.argsort(stable=True)

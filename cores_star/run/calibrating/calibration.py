@@ -1,6 +1,6 @@
 """A model's accuracy on new images, the temperature at which its confidence matches that, and its operating point.
 
-None uses held-out images. They come from predictions out of fold, which are scored against the verdict's soft labels,
+None uses held-out images. They come from predictions out of fold, which are scored against the posterior's soft labels,
 so that wrong labels do not count as the model's mistakes.
 """
 
@@ -18,7 +18,7 @@ from cores_star.methods.head_search import HeadChoice
 from cores_star.methods.on_backbone import BackboneResult
 from cores_star.methods.soft_labels import dense_soft_labels
 from cores_star.models.operating_point import TO_A_PERSON
-from cores_star.run.requirements import label_doubts, operating_point
+from cores_star.run.calibrating.requirements import label_doubts, operating_point
 
 _MOST_SCORED = 10_000
 _WIDEST_FACTOR = 10
@@ -34,16 +34,16 @@ class Calibration:
 def calibrate(session: Session, result: BackboneResult) -> Calibration:
     """Gives the session's classifier its temperature and thresholds."""
     # The split, since a fine-tuned model's own re-scoring echoes it and would flatter it.
-    classifier, tuned, verdict = session.inputs.classifier, result.fine_tuned, result.split
+    classifier, tuned, posterior = session.inputs.classifier, result.fine_tuned, result.split
     rows, logits = (tuned.rows, tuned.logits) if tuned else _out_of_fold(session, result.head)
-    logits, truth = logits + classifier.logit_shift.cpu(), dense_soft_labels(verdict, rows, session.classes)
+    logits, truth = logits + classifier.logit_shift.cpu(), dense_soft_labels(posterior, rows, session.classes)
     right = float(truth.gather(1, logits.argmax(1, keepdim=True)).sum())
     temperature = _temperature(logits, (right + 1) / (len(rows) + 2))  # a run of successes is no proof of certainty
     point, left, warnings = None, None, list[str]()
     if session.plan.require.asked:
         probabilities = (logits / temperature).softmax(1)
         point, warnings = operating_point(session.plan.require, probabilities, truth, session.data.class_names)
-        warnings += label_doubts(session.plan.require, float(verdict.flagged[verdict.labelled].mean()))
+        warnings += label_doubts(session.plan.require, float(posterior.flagged[posterior.labelled].mean()))
         left = float((point.decide(probabilities) == TO_A_PERSON).float().mean())
     classifier.spec = replace(classifier.spec, temperature=temperature, operating_point=point)
     return Calibration(accuracy=right / len(rows), left_to_a_person=left, warnings=warnings)

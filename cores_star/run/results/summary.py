@@ -24,7 +24,7 @@ def summary(folder: RunFolder, outcome: Outcome, metrics: dict[str, Any]) -> str
 
 
 def _labels(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, str]:
-    flags = f"{counted(int(outcome.verdict.flagged.sum()), 'label')} ({metrics['flagged_share']:.1%})"
+    flags = f"{counted(int(outcome.posterior.flagged.sum()), 'label')} ({metrics['flagged_share']:.1%})"
     if outcome.may_have_learnt_the_noise:
         flags += "; a method without a sieve misses many, so use --method star to find them"
     lines = {"Flagged as wrong": flags}
@@ -59,7 +59,7 @@ def _held_out(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, str]:
     by_recall = sorted(score.recalls.items(), key=lambda item: item[1].value)[:_LOWEST_SHOWN]
     lowest = [f"{outcome.data.class_names[label]}: {rate.value:.0%}" for label, rate in by_recall]
     lines["Balanced accuracy"] = f"{score.balanced_accuracy:.2%}; lowest are {listed(lowest)}"
-    lines["Held-out labels flagged"] = f"{int(score.verdict.flagged.sum()):,} of {len(held.labels):,}"
+    lines["Held-out labels flagged"] = f"{int(score.posterior.flagged.sum()):,} of {len(held.labels):,}"
     return lines
 
 

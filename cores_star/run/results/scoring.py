@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
 
-from cores_star.common.verdict import Verdict
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.store.tensor_files import digest
 
 # Held-out images scored after an epoch that is not a stage's last. This share of the training images costs about 3%.
@@ -24,11 +24,11 @@ def precision_recall_f1(predicted: np.ndarray, actual: np.ndarray) -> dict[str, 
     return dict(zip(("precision", "recall", "f1"), map(float, figures[:3]), strict=True))
 
 
-def detection(data: TrainingData, verdict: Verdict) -> dict[str, float]:
+def detection(data: TrainingData, posterior: LabelPosterior) -> dict[str, float]:
     """With *wrong label* as the positive class."""
     wrong = (data.labels != data.true_labels)[data.labelled]
-    ranking = average_precision_score(wrong, verdict.scores[data.labelled]) if wrong.any() else 0.0
-    return precision_recall_f1(verdict.flagged[data.labelled], wrong) | {"average_precision": float(ranking)}
+    ranking = average_precision_score(wrong, posterior.scores[data.labelled]) if wrong.any() else 0.0
+    return precision_recall_f1(posterior.flagged[data.labelled], wrong) | {"average_precision": float(ranking)}
 
 
 def class_accuracies(predicted: np.ndarray, labels: np.ndarray) -> dict[int, float]:
@@ -56,9 +56,9 @@ class Scorer:
             self._known[key] = self.held_out.predictions()
         return self._known[key]
 
-    def observe(self, stage: str, is_last: bool, verdict: Verdict | None) -> dict[str, Any]:
+    def observe(self, stage: str, is_last: bool, posterior: LabelPosterior | None) -> dict[str, Any]:
         figures = self._accuracy(quick=not is_last)
-        return figures | self._sieve_quality(stage, verdict) if verdict else figures
+        return figures | self._sieve_quality(stage, posterior) if posterior else figures
 
     def _accuracy(self, *, quick: bool) -> dict[str, Any]:
         if self.held_out is None or self.data.held_out is None:
@@ -73,9 +73,9 @@ class Scorer:
         named = {self.data.class_names[label]: value for label, value in by_class.items()}
         return figures if quick else figures | {"class_accuracy": named}
 
-    def _sieve_quality(self, stage: str, verdict: Verdict) -> dict[str, float]:
+    def _sieve_quality(self, stage: str, posterior: LabelPosterior) -> dict[str, float]:
         """`clean_*` take *clean* as the positive class, as the paper's figures do."""
-        data, clean, scores = self.data, verdict.clean, verdict.scores
+        data, clean, scores = self.data, posterior.clean, posterior.scores
         board, step = self.trainer.board, len(self.trainer.history) + 1
         kept = class_counts(data, clean) / class_counts(data).clip(min=1)
         board.histogram(f"{stage}_kept_by_class/all_classes", kept, step)

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cores_star.common.groups import connected
-from cores_star.methods.adaptive.class_scores import Standardiser, whitener
+from cores_star.labels.groups import connected
+from cores_star.noise_model.class_scores import Standardiser, whitener
 
 _NEIGHBOURS = 32
 _CHANCE = 0.003  # two images are joined if fewer others than this are to be expected as near

@@ -1,6 +1,6 @@
 """How like each class an image looks, by closed-form classifiers on its features.
 
-Each is fitted to soft labels, [members, classes]. It can score a member without hearing that member's own row.
+Each is fitted to soft labels, [members, classes]. It can score a member without training on that member's own row.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.methods.adaptive.tuning import Tuning
+from cores_star.noise_model.tuning import Tuning
 
 Rows = Tensor | slice
 Weights = dict[str, Tensor]

@@ -1,4 +1,4 @@
-"""The adaptive rule fitted to a set of labels: its verdict on them, and a judge of others. It runs on the CPU."""
+"""The adaptive rule fitted to a set of labels: its posterior on them, and a model for others. It runs on the CPU."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cores_star.common.doubts import POOR_EVIDENCE
-from cores_star.common.verdict import LIKELIER_THAN_NOT, UNLABELLED, Verdict
 from cores_star.engine.batching import rank_within
-from cores_star.methods.adaptive.cross_fit import CrossFit, cross_fit
-from cores_star.methods.adaptive.findings import verdict_of
-from cores_star.methods.adaptive.judge import Judge
-from cores_star.methods.adaptive.members import Members, choose_members, folds_of
-from cores_star.methods.adaptive.tuning import TUNING, Tuning
+from cores_star.labels.doubts import POOR_EVIDENCE
+from cores_star.labels.posterior import LIKELIER_THAN_NOT, UNLABELLED, LabelPosterior
+from cores_star.noise_model.cross_fit import CrossFit, cross_fit
+from cores_star.noise_model.fitted_model import FittedNoiseModel
+from cores_star.noise_model.members import Members, choose_members, folds_of
+from cores_star.noise_model.scoring import posterior_of
+from cores_star.noise_model.tuning import TUNING, Tuning
 from cores_star.store.stacks import Stack
 
 _ALWAYS_KEPT = 2
@@ -30,41 +30,43 @@ class FittedRule:
     _fit: CrossFit
 
     @property
-    def judge(self) -> Judge:
+    def model(self) -> FittedNoiseModel:
         """For further images. One fold's will do, since each image of the set is judged by no more."""
-        return next(iter(self._fit.judges.values()))
+        return next(iter(self._fit.models.values()))
 
     @torch.no_grad()
-    def posterior(self, rows: Tensor, labels: Tensor) -> Tensor:
+    def class_posterior(self, rows: Tensor, labels: Tensor) -> Tensor:
         """Out-of-fold class probabilities of these images, had they these labels. With -1, those before any label."""
         found = torch.empty(len(rows), self.classes)
         folds, places = torch.from_numpy(self._members.folds)[rows], self._members.places[rows]
         for fold in folds.unique().tolist():
-            judge = self._fit.judges.get(fold, self.judge)  # for a fold that has no member, all are out of fold
+            model = self._fit.models.get(fold, self.model)  # for a fold that has no member, all are out of fold
             fitted, others = (folds == fold) & (places >= 0), (folds == fold) & (places < 0)
-            found[fitted] = judge.noise.posterior(self._fit.scores[:, places[fitted]], labels[fitted])
+            found[fitted] = model.noise.class_posterior(self._fit.scores[:, places[fitted]], labels[fitted])
             if others.any():
-                found[others] = judge.posterior(torch.as_tensor(self._features[rows[others].numpy()]), labels[others])
+                found[others] = model.class_posterior(
+                    torch.as_tensor(self._features[rows[others].numpy()]), labels[others]
+                )
         return found
 
     @cached_property
-    def verdict(self) -> Verdict:
-        return replace(self._verdict_without_range, noise_rate_range=self._noise_rate_range())
+    def posterior(self) -> LabelPosterior:
+        return replace(self._posterior_without_range, noise_rate_range=self._noise_rate_range())
 
     @cached_property
-    def _verdict_without_range(self) -> Verdict:
+    def _posterior_without_range(self) -> LabelPosterior:
         labels = torch.from_numpy(self.labels)
-        verdict = sparing_last_images(
-            verdict_of(self.labels, self.classes, lambda rows: self.posterior(rows, labels[rows]))
+        posterior = sparing_last_images(
+            posterior_of(self.labels, self.classes, lambda rows: self.class_posterior(rows, labels[rows]))
         )
-        ambiguity = float(self.judge.noise.terms.ambiguity)
-        return replace(verdict, evidence=self._evidence, ambiguity=ambiguity, folds=self._members.folds)
+        ambiguity = float(self.model.noise.terms.ambiguity)
+        return replace(posterior, evidence=self._evidence, ambiguity=ambiguity, folds=self._members.folds)
 
     def _of_members(self, labels: Tensor) -> Tensor:
         found = torch.empty(len(labels), self.classes)
-        for fold, judge in self._fit.judges.items():
+        for fold, model in self._fit.models.items():
             own = self._members.own_folds == fold
-            found[own] = judge.noise.posterior(self._fit.scores[:, own], labels[own])
+            found[own] = model.noise.class_posterior(self._fit.scores[:, own], labels[own])
         return found
 
     @cached_property
@@ -87,18 +89,18 @@ class FittedRule:
         unpredicted = float((self._prediction.argmax(1) != labels).float().mean())
         # It is also small where all labels are plainly right, but few wrong ones agree with the classifiers.
         margin = min(_STANDARD_ERRORS / max(information, 1e-12) ** 0.5, unpredicted + 3 / len(labels))
-        estimate, (lower, higher) = self._verdict_without_range.estimated_noise_rate or 0.0, self._fit.share_shifts()
+        estimate, (lower, higher) = self._posterior_without_range.estimated_noise_rate or 0.0, self._fit.share_shifts()
         most = estimate + higher + margin
         if self._evidence < POOR_EVIDENCE:  # any label that the classifiers fail to predict may then be wrong
             most = max(most, unpredicted)
         return np.array([estimate + lower - margin, most], np.float32).clip(0, 1)
 
 
-def sparing_last_images(verdict: Verdict) -> Verdict:
+def sparing_last_images(posterior: LabelPosterior) -> LabelPosterior:
     """A class's last images have too few peers to vouch for them, and without them it could not be learnt."""
-    ranks = rank_within(torch.from_numpy(verdict.labels) + 1, torch.from_numpy(verdict.scores)).numpy()
-    spared = verdict.scores.clip(max=0.99 * LIKELIER_THAN_NOT)
-    return verdict.rescored(np.where(ranks < _ALWAYS_KEPT, spared, verdict.scores))
+    ranks = rank_within(torch.from_numpy(posterior.labels) + 1, torch.from_numpy(posterior.scores)).numpy()
+    spared = posterior.scores.clip(max=0.99 * LIKELIER_THAN_NOT)
+    return posterior.rescored(np.where(ranks < _ALWAYS_KEPT, spared, posterior.scores))
 
 
 @torch.no_grad()
@@ -110,15 +112,17 @@ def fit_rule(
     tuning: Tuning = TUNING,
     *,
     find_copies: bool = True,
-    lean_harsh: bool = False,
+    prefer_high_noise: bool = False,
     answers: np.ndarray | None = None,
 ) -> FittedRule:
     """`groups` has a number for each image. Those of one number are judged by the other groups' labels alone.
 
-    `answers` are the classes that a review has found, or -1. The classifiers hear them in place of the labels.
-    With `lean_harsh`, the harsher fit wins even where it is the less likely, unless it takes the labels for guesses.
+    `answers` are the classes that a review has found, or -1. The classifiers learn them in place of the labels.
+    With `prefer_high_noise`, that fit wins even where it is the less likely, unless it takes the labels for guesses.
     """
     folds, copies = folds_of(features, labels, classes, groups, find_copies)
     answers = np.full_like(labels, UNLABELLED) if answers is None else answers
     members = choose_members(features, labels, classes, folds, copies, answers)
-    return FittedRule(labels, classes, features, members, cross_fit(members, classes, tuning, lean_harsh=lean_harsh))
+    return FittedRule(
+        labels, classes, features, members, cross_fit(members, classes, tuning, prefer_high_noise=prefer_high_noise)
+    )

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cores_star.common.groups import assign_folds, by_label, loosened, merged
-from cores_star.common.verdict import UNLABELLED
 from cores_star.engine.batching import rank_within
-from cores_star.methods.adaptive.near_copies import near_copies
+from cores_star.labels.groups import assign_folds, by_label, loosened, merged
+from cores_star.labels.posterior import UNLABELLED
+from cores_star.noise_model.near_copies import near_copies
 from cores_star.store.stacks import Stack
 
 # Limits on memory: of a larger set, a sample is fitted and the rest is judged in parts.
@@ -29,10 +29,10 @@ class Members:
     folds: np.ndarray
     """Of all images: the member that stands for each, or -1, and its fold."""
 
-    def heard(self, soft_labels: Tensor, unheard: Tensor) -> Tensor:
-        """With the answers in their place, outside the members that are `unheard`."""
+    def with_answers(self, soft_labels: Tensor, held_out: Tensor) -> Tensor:
+        """With the answers in their place, outside the members that are `held_out`."""
         answers = self.answers[:, None] == torch.arange(soft_labels.shape[1])
-        return torch.where((answers.any(1) & ~unheard)[:, None], answers.float(), soft_labels)
+        return torch.where((answers.any(1) & ~held_out)[:, None], answers.float(), soft_labels)
 
 
 def folds_of(

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cores_star.auditing.inputs import AuditInputs
-from cores_star.common.verdict import Verdict
 from cores_star.engine.inputs import FrozenInputs
+from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.on_backbone import BackboneResult
 from cores_star.models.classifier import Classifier
-from cores_star.run.calibration import Calibration, calibrate
-from cores_star.run.familiarity import familiarise
+from cores_star.run.calibrating.calibration import Calibration, calibrate
+from cores_star.run.calibrating.familiarity import familiarise
 from cores_star.run.feature_choice import load_choice
-from cores_star.run.scoring import Scorer
+from cores_star.run.results.scoring import Scorer
 from cores_star.store.run_folder import chosen_features
 from cores_star.store.stacks import Stack
 
@@ -30,11 +30,11 @@ class ModelFindings:
     """The frozen model that fine-tuning has replaced. The rule reads its features."""
 
 
-def from_scratch(verdict: Verdict, session: Session, scorer: Scorer) -> ModelFindings:
+def from_scratch(posterior: LabelPosterior, session: Session, scorer: Scorer) -> ModelFindings:
     held_out_features = scorer.held_out.features() if scorer.held_out else None
     audited = AuditInputs(
         data=scorer.data,
-        verdict=verdict,
+        posterior=posterior,
         features=session.features(),
         in_sample=True,
         held_out_features=held_out_features,
@@ -43,14 +43,16 @@ def from_scratch(verdict: Verdict, session: Session, scorer: Scorer) -> ModelFin
     return ModelFindings(audited=audited, compared=audited.features, held_out_features=held_out_features)
 
 
-def on_backbone(verdict: Verdict, result: BackboneResult | None, session: Session, scorer: Scorer) -> ModelFindings:
+def on_backbone(
+    posterior: LabelPosterior, result: BackboneResult | None, session: Session, scorer: Scorer
+) -> ModelFindings:
     """A baseline has no `result`: its head was trained, and not chosen by cross-validation."""
     inputs, held_out, fine_tuned = session.inputs, scorer.held_out, result and result.fine_tuned
     assert isinstance(inputs, FrozenInputs)
     calibration = calibrate(session, result) if result and result.split.probabilities is not None else None
     audited = AuditInputs(
         data=scorer.data,
-        verdict=verdict,
+        posterior=posterior,
         features=inputs.output_features(),
         in_sample=False,
         held_out_features=held_out.output_features() if isinstance(held_out, FrozenInputs) else None,
