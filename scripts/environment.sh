@@ -2,9 +2,9 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 use_environment() {
-  local python="${PYTHON:-python3}" stamp=".venv/installed-${1:-base}"
+  local python="${PYTHON:-python$(cat .python-version)}" stamp=".venv/installed-${1:-base}"
   if [ ! -x .venv/bin/python ]; then
-    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Set PYTHON to one.")'
+    command -v "$python" >/dev/null || { echo "$python was not found. Install it, or set PYTHON to its path." >&2; exit 1; }
     "$python" -m venv .venv
   fi
   source .venv/bin/activate

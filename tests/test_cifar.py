@@ -130,3 +130,23 @@ def test_the_authors_files_start_stage_two(folder, capsys):
     split = load_split(run)
     assert np.array_equal(~split.clean, np.isin(split.ids, corrupted)) and len(read_csv(run / "label_issues.csv")) == 40
     assert list(metrics_of(run)["stages"]) == ["consistency"] and metrics_of(run)["detection"]["f1"] == 1
+
+
+@pytest.mark.parametrize("zipped", [True, False], ids=["today's format", "before PyTorch 1.6"])
+def test_label_files_are_read_in_both_of_pytorchs_formats_and_run_no_code(zipped):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (Path("ran").absolute(),)
+
+    true = torch.arange(12) % 4
+    content = {"clean_label": true, "strided": torch.arange(30)[3:27:2] % 4, "view": true.repeat(2, 1).T[:, 1:]}
+    content |= {"array": true.flip(0).numpy().astype(">i2"), "floats": true.float()}
+    torch.save(content, "labels.pt", _use_new_zipfile_serialization=zipped)
+    for key, values in content.items():
+        assert read_labels(f"labels.pt:{key}", 12, 4, true.numpy()).tolist() == values.flatten().tolist()
+    torch.save({"labels": Trap()}, "trap.pt", _use_new_zipfile_serialization=zipped)
+    Path("cut.pt").write_bytes(Path("labels.pt").read_bytes()[:-30])
+    for name in ("trap.pt", "cut.pt"):
+        with pytest.raises(CoresStarError, match="cut short, or holds more than plain arrays"):
+            read_labels(name, 12, 4, None)
+    assert not Path("ran").exists()

@@ -213,7 +213,7 @@ class SieveConfig(Section):
     batch_size: int | None = None
     """Over all processes. None: from the preset and the number of images."""
     beta: float | None = None
-    """Full strength of the regulariser; 0 gives the CE sieve. None: from the rule and the number of classes."""
+    """Full strength of the regulariser; 0 gives the CE sieve. None: 0.3, or more under the paper's rule."""
     regulariser: Literal["confidence", "entropy"] = "confidence"
     """entropy is the poster's comparison."""
     prior_power: float = 1.0

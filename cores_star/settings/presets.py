@@ -106,7 +106,7 @@ _OPTIMISERS: dict[str, tuple[Settings, Settings]] = {
 _LEARNING_RATES = {"muon": (0.07, 0.05), "sgd": (0.1, 0.05), "adamw": (3e-3, 1.5e-3)}
 _TEACHER_AVERAGE = 0.03
 _TOLERANCE = 1.5  # unless a preset is so short that its network underfits
-_BETA = 0.3  # for 50,000 images
+_BETA = 0.3  # a stronger regulariser makes hard images look mislabelled, which costs accuracy on right labels
 
 _STAGES = ("sieve", "consistency")
 _EPOCHS = ("sieve.epochs", "consistency.epochs")
@@ -141,7 +141,7 @@ def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, m
     """Fill in what is still open. `images` counts the labelled ones, and `machine` holds what the hardware decides.
 
     A small set gets smaller batches and up to twice the epochs, or it would see too few steps. It is memorised
-    sooner, so it also gets a stronger regulariser and a tighter sieve.
+    sooner, so it also gets a tighter sieve.
     """
     preset = flatten(PRESETS[config.preset or "fast"])
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
@@ -151,7 +151,7 @@ def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, m
     derived |= {
         "model.features": "raw" if not config.model.frozen else "auto" if images <= _MOST_POOLED else "output",
         "model.fine_tune": False,
-        "sieve.beta": _beta(config, images, classes),
+        "sieve.beta": _papers_beta(config, classes) if config.sieve.rule == "paper" else _BETA,
         "sieve.batch_size": batch_size,
         "consistency.tolerance": max(round(tolerance * min(images / _USUAL_IMAGES, 1), 2), _TOLERANCE),
         "consistency.batch_size": round(batch_size * 0.75),  # the corrupted batch comes on top
@@ -169,11 +169,8 @@ def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, m
     return replace(plan, requested=config.requested)
 
 
-def _beta(config: Config, images: int, classes: int) -> float:
-    """The regulariser floors a class wherever its probability is below beta / K."""
-    papers = min(classes / 5, max(2.0, classes / 10))  # 2 for 10 classes, 10 for 100
-    if config.sieve.rule != "paper":
-        # It slows learning, and is here to keep a network from memorising, which takes less time on a smaller set.
-        return round(min(_BETA * math.sqrt(max(_USUAL_IMAGES / images, 1)), papers), 2)
-    # The paper's rule rejects only what is floored. But in so short a stage, more than 2 would collapse a network.
-    return min(papers, 2.0) if config.preset == "fast" and not config.model.frozen else papers
+def _papers_beta(config: Config, classes: int) -> float:
+    """The paper's rule rejects only what the regulariser has floored: a class with a probability below beta / K."""
+    beta = min(classes / 5, max(2.0, classes / 10))  # 2 for 10 classes, 10 for 100
+    # In so short a stage it is at full strength after one epoch, when more would collapse a whole network.
+    return min(beta, 2.0) if config.preset == "fast" and not config.model.frozen else beta

@@ -1,5 +1,6 @@
 """Noisy labels by position, from .pt, .npy or .npz files such as CIFAR-N's."""
 
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from cores_star.common.errors import CoresStarError, listed, reading
+from cores_star.data.reading.pickles import read_early_torch_file
 from cores_star.store.arrays import read_npy, read_npz
 
 _TRUE_KEYS = ("clean_label", "clean_label_train")
@@ -55,13 +57,22 @@ def _load(path: Path) -> Any:
         case ".npz":
             return read_npz(path)
         case ".pt" | ".pth":
-            with torch.serialization.safe_globals(_NUMPY_ARRAYS):
-                try:
-                    return torch.load(path, map_location="cpu", weights_only=True)
-                except Exception as error:
-                    # torch's own message advises loading the file unsafely.
-                    raise ValueError("it is cut short, or holds more than plain arrays") from error
+            try:
+                return _read_torch_file(path)
+            except OSError:
+                raise
+            except Exception as error:
+                # torch's own message advises loading the file unsafely.
+                raise ValueError("it is cut short, or holds more than plain arrays") from error
     raise ValueError(f"unknown extension {path.suffix!r}")
+
+
+def _read_torch_file(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        with path.open("rb") as file:
+            return read_early_torch_file(file)
+    with torch.serialization.safe_globals(_NUMPY_ARRAYS):
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _chosen_key(path: Path, content: Mapping[str, Any], key: str | None) -> str:

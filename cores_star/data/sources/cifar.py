@@ -1,6 +1,5 @@
 """CIFAR-10 and CIFAR-100 from the official Python files, read without running pickled code."""
 
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from cores_star.common.errors import reading
 from cores_star.data.dataset import HeldOut, TrainingData
 from cores_star.data.reading.download import Archive, fetch
+from cores_star.data.reading.pickles import DataUnpickler, numpy_array
 
 
 @dataclass(frozen=True)
@@ -46,27 +46,6 @@ LAYOUTS = {
 }
 
 
-class _Inert:
-    """Stands in for NumPy's array and dtype while unpickling, and only records their state."""
-
-    state: tuple[Any, ...]
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.state = state
-
-
-class _DataUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
-            return _Inert
-        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
-            return lambda text, encoding: text.encode("latin1")
-        raise pickle.UnpicklingError(f"it would run {module}.{name}")
-
-
 def load_cifar(name: str, root: Path) -> TrainingData:
     layout = LAYOUTS[name]
     folder = root if root.name == layout.archive.folder and root.is_dir() else fetch(layout.archive, root)
@@ -95,17 +74,16 @@ def _text(value: str | bytes) -> str:
 
 def _unpickle(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
-        return {_text(key): value for key, value in _DataUnpickler(file, encoding="bytes").load().items()}
+        return {_text(key): value for key, value in DataUnpickler(file, encoding="bytes").load().items()}
 
 
 def _read_batch(path: Path, layout: _Layout, remedy: str) -> tuple[np.ndarray, np.ndarray]:
     with reading(path, "CIFAR file", remedy):
         batch = _unpickle(path)
         labels = np.array(batch[layout.labels_key], dtype=np.int64)
-        _, shape, dtype, column_major, pixels = batch["data"].state
-        if shape != (len(labels), 3072) or _text(dtype.arguments[0]) != "u1":
+        rows = numpy_array(batch["data"])
+        if rows.shape != (len(labels), 3072) or rows.dtype != np.uint8:
             raise ValueError(f"expected {len(labels)} rows of 3072 bytes")
         if not 0 <= labels.min() <= labels.max() < layout.classes:
             raise ValueError("its labels are out of range")
-        rows = np.frombuffer(pixels, np.uint8).reshape(shape, order="F" if column_major else "C")
         return rows.reshape(-1, 3, 32, 32), labels
