@@ -174,17 +174,25 @@ def test_the_strong_view_learns_the_teachers_sharpened_aligned_and_weighed_predi
     torch.testing.assert_close(student.grad, 0.25 - (target / target.sum(1, keepdim=True)).mean(0))
 
 
+def rescored(labels, margin):
+    """Every label is kept, and leads or trails by the margin."""
+    return LabelPosterior(labels=labels, clean=labels >= 0, scores=np.full(len(labels), margin, np.float32))
+
+
 def test_a_network_that_fits_every_label_clears_none_of_the_splits_flags():
     labels, random = np.arange(200) % 4, np.random.default_rng(0)
+    split, last = (
+        with_scores(labels, np.where(np.arange(200) < 60, 0.8, 0.1)),
+        with_scores(labels, random.random(200) / 20),
+    )
+    assert np.array_equal(final_list(split, last, rescored(labels, -5)).flagged, split.flagged)
+
+
+def test_a_network_that_has_not_memorised_overrules_the_split():
+    labels = np.where(np.arange(200) == 70, UNLABELLED, np.arange(200) % 4)
     split = with_scores(labels, np.where(np.arange(200) < 60, 0.8, 0.1))
-    assert np.array_equal(final_list(split, with_scores(labels, 0.05 * random.random(200))).flagged, split.flagged)
-
-
-def test_a_better_network_reorders_the_list_and_may_lengthen_it():
-    labels = np.array([0, 0, 0, 0, 0, 0, UNLABELLED, 1, 1])
-    split = with_scores(labels, [0, 0, 0.6, 0.4, 0.4, 0.9, 0, 0, 0])
-    last = with_scores(labels, [0, 0, 0.1, 0.9, 0.8, 0.9, 0, 0, 0])
-    assert final_list(split, last).flagged.nonzero()[0].tolist() == [3, 4, 5]
+    last = with_scores(labels, np.where((np.arange(200) >= 40) & (np.arange(200) < 80), 0.8, 0.1))
+    assert np.array_equal(final_list(split, last, rescored(labels, 1)).flagged, last.flagged)
 
 
 def test_the_average_lags_and_lends_its_weights_without_loss():

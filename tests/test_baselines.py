@@ -72,7 +72,7 @@ def test_mixup_pairs_inputs_and_targets_alike():
     torch.testing.assert_close(Mixup(8, 1.0, rows)(images), torch.einsum("ij,jchw->ichw", shares, images))
 
 
-@pytest.mark.parametrize(("preset", "kind"), [("fast", "weak"), ("standard", "strong")])
+@pytest.mark.parametrize(("preset", "kind"), [("fast", "weak"), ("long", "strong")])
 def test_cross_entropy_trains_on_the_views_that_stars_clean_part_gets(preset, kind):
     seen = []
     with prepare("supervised", "ours", extra={"preset": preset}) as step:

@@ -38,7 +38,7 @@ def test_accumulation_gives_the_whole_batchs_gradient(objective):
 
 @pytest.mark.parametrize("accumulation", [1, 3])
 def test_strong_views_that_are_made_ahead_take_one_call_and_change_no_loss(accumulation):
-    with prepare("consistency", "ours", extra={"preset": "standard"}) as step:
+    with prepare("consistency", "ours", extra={"preset": "long"}) as step:
         batches, views, calls = step.epoch.batches, step.objective.views, []
         shards = [shard for batch in batches for shard in own_shards(batch, step.runtime, accumulation)]
         one_by_one = [step.loss(step.network.eval(), shard).value for shard in shards]

@@ -19,7 +19,7 @@ def plan_of(flags, config=None):
 def test_a_run_records_what_was_requested(digits_run):
     requested = set(json.loads((digits_run / "config.json").read_text())["requested"])
     assert {"model.width", "consistency.epochs", "augment.flip"} <= requested == load_split(digits_run).requested
-    assert not {"consistency.optimiser.kind", "sieve.beta", "preset"} & requested
+    assert not {"consistency.optimiser.kind", "sieve.start", "preset"} & requested
 
 
 @pytest.mark.parametrize("source", ["split", "config"])

@@ -50,4 +50,4 @@ def both_stages(session: Session, weight: float | None) -> LabelPosterior:
     session.fit(Consistency(session, partition, weight), lambda epoch: partition.posterior)
     if not (settings.reviews and session.rule.examine):
         return split
-    return final_list(split, session.judge())
+    return final_list(split, session.judge(), partition.posterior)

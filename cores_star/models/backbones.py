@@ -56,6 +56,7 @@ class _TransformersFeatures(nn.Module):
 
 def load_backbone(name: str, input_size: int) -> Backbone:
     _require_extra()
+    _bound_hub_timeout()
     try:
         if "/" not in name and not Path(name).is_dir():
             return _load_timm(name, {}, input_size)
@@ -110,6 +111,7 @@ def unavailable(name: str) -> str | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
+    _bound_hub_timeout()
     try:
         for file in ("config.json", "model.safetensors"):
             if not isinstance(try_to_load_from_cache(name, file), str):
@@ -123,6 +125,13 @@ def unavailable(name: str) -> str | None:
             "cache, or set HF_HOME to another folder."
         ) from error
     return None
+
+
+def _bound_hub_timeout() -> None:
+    """Mirrors ask for an endless HF_HUB_ETAG_TIMEOUT, and the hub's client overflows on one beyond 24 days."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 def _has_extra() -> bool:

@@ -17,8 +17,8 @@ PRESETS: dict[Preset, Settings] = {
     },
     "standard": {
         "model": {"name": "fastnet", "width": 64},
-        "sieve": {"epochs": 6, "strong_views": True},
-        "consistency": {"epochs": 18, "reviews": 6, "tolerance": 3.0, "strong_clean": True},
+        "sieve": {"epochs": 6},
+        "consistency": {"epochs": 18, "reviews": 6, "tolerance": 5.0},
     },
     "long": {
         "model": {"name": "fastresnet", "width": 48},
@@ -105,7 +105,7 @@ _OPTIMISERS: dict[str, tuple[Settings, Settings]] = {
 # Of the two stages, at the usual batch size. Stage two's is lower, so as not to undo stage one.
 _LEARNING_RATES = {"muon": (0.07, 0.05), "sgd": (0.1, 0.05), "adamw": (3e-3, 1.5e-3)}
 _TEACHER_AVERAGE = 0.03
-_TOLERANCE = 1.5  # unless a preset is so short that its network underfits
+USUAL_TOLERANCE = 1.5  # unless a preset is so short that its network underfits
 _BETA = 0.3  # a stronger regulariser makes hard images look mislabelled, which costs accuracy on right labels
 
 _STAGES = ("sieve", "consistency")
@@ -146,14 +146,14 @@ def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, m
     preset = flatten(PRESETS[config.preset or "fast"])
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
     batch_size = min(max(images // _FEWEST_STEPS_AN_EPOCH, 16), _USUAL_BATCH)
-    tolerance = preset.get("consistency.tolerance", _TOLERANCE)
+    tolerance = preset.get("consistency.tolerance", USUAL_TOLERANCE)
     derived: Settings = machine | {name: round(preset[name] * stretch) for name in _EPOCHS}
     derived |= {
         "model.features": "raw" if not config.model.frozen else "auto" if images <= _MOST_POOLED else "output",
         "model.fine_tune": False,
         "sieve.beta": _papers_beta(config, classes) if config.sieve.rule == "paper" else _BETA,
         "sieve.batch_size": batch_size,
-        "consistency.tolerance": max(round(tolerance * min(images / _USUAL_IMAGES, 1), 2), _TOLERANCE),
+        "consistency.tolerance": max(round(tolerance * min(images / _USUAL_IMAGES, 1), 2), USUAL_TOLERANCE),
         "consistency.batch_size": round(batch_size * 0.75),  # the corrupted batch comes on top
     }
     if config.model.kind == "fine-tuned":

@@ -43,15 +43,15 @@ def thresholds_within(scores: Tensor, labels: Tensor, fewest: Tensor, most: Tens
     return torch.where(raised > 0, raised, lowered)
 
 
-def kept_limits(split: LabelPosterior, sizes: Tensor) -> tuple[Tensor, Tensor]:
+def kept_limits(split: LabelPosterior, sizes: Tensor, strictness: float = 1.0) -> tuple[Tensor, Tensor]:
     """The fewest and the most images that each label may keep in stage two.
 
-    The fewest are its right labels, by the split. The most leave out the labels that the split is sure are wrong, and
-    never exceed the class's estimated size.
+    The fewest are its right labels, by the split. The most leave out that share, the `strictness`, of the labels that
+    the split is sure are wrong, and never exceed the class's estimated size.
     """
     fewest = right_label_counts(split, len(sizes))
     counts = torch.from_numpy(split.labels[split.labelled]).bincount(minlength=len(sizes))
-    return fewest, (counts - _surely_wrong(split) * (counts - fewest)).minimum(sizes)
+    return fewest, (counts - strictness * _surely_wrong(split) * (counts - fewest)).minimum(sizes)
 
 
 def _surely_wrong(split: LabelPosterior) -> float:

@@ -14,6 +14,7 @@ from cores_star.methods.additions.class_sizes import aligning_shift, estimate_cl
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within
 from cores_star.methods.additions.targets import SharpenedTargets
 from cores_star.methods.base import Session
+from cores_star.settings.presets import USUAL_TOLERANCE
 from cores_star.store.stacks import Stack, chunks
 
 _NEWEST_SHARE = 0.4  # of the running mean of the margins; the rest is from before the network had memorised as much
@@ -50,7 +51,8 @@ class Rescored(SharpenedTargets):
     def __init__(self, session: Session, split: LabelPosterior) -> None:
         super().__init__(session, split)
         self.sizes = estimate_class_sizes(split, session.classes)
-        self.limits = kept_limits(split, self.sizes)
+        # A wide tolerance is for a network that underfits, and would be undone by strict limits.
+        self.limits = kept_limits(split, self.sizes, USUAL_TOLERANCE / max(self.settings.tolerance, USUAL_TOLERANCE))
         self.epochs = rescoring_epochs(self.settings.epochs, self.settings.reviews)
         self.shift, self.margins = torch.zeros(session.classes), torch.zeros(0)
 
