@@ -258,8 +258,6 @@ class ConsistencyConfig(Section):
     """The weak view's logits are divided by this, which sharpens the target. 1: as in the paper."""
     label_weight: float = 1.0
     """The target is multiplied by P(given label | class) to this power. 0: the label is unused, as in the paper."""
-    mixup: float = 0.0
-    """Mix the clean images in pairs, by a share drawn from Beta(mixup, mixup), which puts off memorising. 0: none."""
     aligned: bool = True
     """At each re-scoring, shift the logits so that the predicted classes have their estimated sizes."""
     warm_start: bool = True
@@ -279,7 +277,6 @@ class ConsistencyConfig(Section):
         _within("consistency.weight", self.weight, 0, 1000)
         _within("consistency.temperature", self.temperature, 0.05, 10)
         _within("consistency.label_weight", self.label_weight, 0, 10)
-        _within("consistency.mixup", self.mixup, 0, 100)
         _within("consistency.tolerance", self.tolerance, 0, 100)
         _within("consistency.reviews", self.reviews, 0, 10**6)
         self.optimiser.check("consistency")

@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor
 
-from cores_star.engine.objective import Rows
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Partition
-from cores_star.methods.mixup import Mixup
 from cores_star.methods.soft_labels import soft_labels
 
 _UNSEEN_MISTAKES = 10  # images of a class, spread over all labels: a mistake that was never seen is still possible
@@ -46,12 +44,6 @@ class SharpenedTargets(Partition):
 
     def count_labels(self, counts: Tensor) -> None:
         self.log_likelihoods = label_log_likelihoods(counts).to(self.device)
-
-    def mixed(self, rows: Rows, views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        if not self.settings.mixup:
-            return views, labels
-        mix = Mixup(len(views), self.settings.mixup, rows)
-        return mix(views), mix(labels)
 
     def target_logits(self, weak_logits: Tensor, labels: Tensor) -> Tensor:
         evidence = self.settings.label_weight * self.log_likelihoods[labels]

@@ -6,15 +6,14 @@ from itertools import compress
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cores_star.engine.average import WeightAverage
 from cores_star.engine.batching import cut, cycled, stratified
-from cores_star.engine.objective import Batch, Epoch, Loss, Rows
+from cores_star.engine.objective import Batch, Epoch, Loss
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import LabelledObjective, Session, posterior_state, restored_posterior
-from cores_star.methods.cores.losses import consistency_loss
+from cores_star.methods.cores.losses import consistency_loss, cross_entropy
 from cores_star.settings.fine_tuning_budget import unlabelled_per_labelled
 
 
@@ -37,10 +36,6 @@ class Partition:
     def corrupted(self, epoch: int) -> np.ndarray:
         """A mask of the images that the consistency loss trains on."""
         return ~self.posterior.clean
-
-    def mixed(self, rows: Rows, views: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The clean batch as it is trained on. `labels` are one-hot rows, times each image's share of the mean."""
-        return views, labels
 
     def target_logits(self, weak_logits: Tensor, labels: Tensor) -> Tensor:
         return weak_logits
@@ -76,9 +71,6 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
     def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
         clean, corrupted = batch[0], batch[1] if len(batch) > 1 else None
         clean_views = self.views.strong(clean) if self.plan.consistency.strong_clean else self.views.weak(clean)
-        index, shares = self.on_device(clean)
-        labels = shares[:, None] * (self.labels[index, None] == torch.arange(self.session.classes, device=self.device))
-        clean_views, labels = self.partition.mixed(clean, clean_views, labels)
         if corrupted is None:
             clean_logits, consistency = network(clean_views), clean_views.new_zeros(())
         else:
@@ -92,7 +84,8 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
             index, shares = self.on_device(corrupted)
             targets = self.partition.target_logits(weak_logits.float(), self.labels[index])
             consistency = (consistency_loss(targets, strong_logits) * shares).sum()
-        fit = F.cross_entropy(clean_logits.float(), labels, reduction="sum")
+        index, shares = self.on_device(clean)
+        fit = (cross_entropy(clean_logits, self.labels[index]) * shares).sum()
         return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
