@@ -19,7 +19,7 @@ from cores_star.labels.posterior import UNLABELLED, LabelPosterior
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within, thresholds_within
 from cores_star.methods.additions.final_list import final_list
-from cores_star.methods.additions.targets import label_counts, label_log_likelihoods
+from cores_star.methods.additions.targets import blended_logits, label_counts, label_log_likelihoods
 from cores_star.methods.cores import stage_one
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.additions import ADDITIONS, ALL_OFF, method_in_words
@@ -172,6 +172,12 @@ def test_the_strong_view_learns_the_teachers_sharpened_aligned_and_weighed_predi
         step.loss(lambda views: student.expand(len(views), 4), step.batch).terms["loss_consistency"].backward()
     target = teacher**2 * alignment * evidence
     torch.testing.assert_close(student.grad, 0.25 - (target / target.sum(1, keepdim=True)).mean(0))
+
+
+def test_in_fine_tuning_a_sure_network_overrules_an_unsure_soft_label():
+    known, weak = torch.tensor([[0.6, 0.3, 0, 0]]), torch.tensor([[0.1, 0.9, 0, 0]])
+    expected = torch.tensor([[0.71**2, 1.29**2, 0, 0]])
+    torch.testing.assert_close(blended_logits(weak.log(), 0.5, known).softmax(1), expected / expected.sum())
 
 
 def rescored(labels, margin):

@@ -19,10 +19,11 @@ from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.adaptive_rule import examine
 from cores_star.methods.additions.final_list import within_range_of
 from cores_star.methods.additions.rescoring import rescoring_epochs
-from cores_star.methods.additions.targets import SharpenedTargets, label_counts
+from cores_star.methods.additions.targets import blended_logits
 from cores_star.methods.base import Session
-from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch
+from cores_star.methods.cores.stage_two import Consistency, ConsistencyEpoch, Partition
 from cores_star.methods.head_search import HeadChoice, least_brier
+from cores_star.methods.soft_labels import hedged_labels
 from cores_star.models.classifier import Classifier
 
 _MOST_COMPARED = 2000
@@ -44,14 +45,24 @@ def fine_tuning_rescorings(epochs: int, times: int) -> list[int]:
     return rescoring_epochs(epochs, times + 1)[:-1]
 
 
-class _RescoredByFeatures(SharpenedTargets):
+class _RescoredByFeatures(Partition):
     """A few epochs memorise little, so the adaptive rule can judge the fine-tuned features like the frozen ones."""
 
     def __init__(self, session: Session, split: LabelPosterior, inputs: FrozenInputs, shift: Tensor) -> None:
         super().__init__(session, split)
         self.split, self.inputs, self.shift = split, inputs, shift
+        self.settings = session.plan.consistency
+        self._learn_from(split)
         times = self.settings.reviews if session.rule.examine else 0
         self.epochs = fine_tuning_rescorings(self.settings.epochs, times)
+
+    def _learn_from(self, posterior: LabelPosterior) -> None:
+        self.posterior = posterior
+        self.classes, self.probabilities = (part.to(self.session.views.device) for part in hedged_labels(posterior))
+
+    def target_logits(self, weak_logits: Tensor, index: Tensor) -> Tensor:
+        soft_labels = torch.zeros_like(weak_logits).scatter_add(1, self.classes[index], self.probabilities[index])
+        return blended_logits(weak_logits, self.settings.temperature, soft_labels)
 
     def corrupted(self, epoch: int) -> np.ndarray:
         """Rejected labels wait for the first re-scoring, which would otherwise echo what was learnt for them."""
@@ -62,8 +73,11 @@ class _RescoredByFeatures(SharpenedTargets):
         if epoch in self.epochs:
             features, data = self.inputs.fine_tuned_features(), self.session.data
             posterior = self.session.runtime.on_main(lambda: examine(features, data).posterior)
-            self.posterior = within_range_of(self.split, posterior)
-            self.count_labels(label_counts(posterior, data.classes))
+            self._learn_from(within_range_of(self.split, posterior))
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        super().restore(state)
+        self._learn_from(self.posterior)
 
     def logit_shift(self) -> Tensor:
         return self.shift
@@ -73,7 +87,7 @@ class _Guarded(Consistency):
     """Stage two with a fold held aside, on which it is compared with the frozen head."""
 
     def __init__(
-        self, session: Session, partition: SharpenedTargets, weight: float | None, head: HeadChoice, frozen: Classifier
+        self, session: Session, partition: Partition, weight: float | None, head: HeadChoice, frozen: Classifier
     ) -> None:
         classifier, fold = session.inputs.classifier, min(head.heads, default=int(head.folds.max()))
         if head.heads:  # the solved head has seen the fold

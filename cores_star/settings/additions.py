@@ -28,7 +28,7 @@ ADDITIONS = (
 )
 ALL_OFF: Settings = {addition.flag: addition.off for addition in ADDITIONS}
 _STAGES_RUN = {"star": ("sieve", "consistency"), "clean-only": ("sieve", "consistency"), "cores": ("sieve",)}
-_NOT_IN_FINE_TUNING = ("consistency.warm_start", "consistency.aligned")
+_NOT_IN_FINE_TUNING = ("consistency.warm_start", "consistency.aligned", "consistency.label_weight")
 
 
 def method_in_words(config: Config) -> str:
@@ -54,9 +54,10 @@ def _on_a_backbone(config: Config) -> str:
     text = f"the {config.sieve.rule} rule's split of frozen features, and a solved head"
     if config.method == "cores" or not config.model.fine_tune:
         return text
-    added = _joined(_added(config, ("consistency",), _NOT_IN_FINE_TUNING))
-    loss = "on the clean part alone" if _lacks_consistency(config) else "by stage two of CORES²*"
-    return f"{text}; then fine-tuning {loss}" + f", with {added}" * bool(added)
+    added = _added(config, ("consistency",), _NOT_IN_FINE_TUNING)
+    if _lacks_consistency(config):
+        return f"{text}; then fine-tuning on the clean part alone" + f", with {_joined(added)}" * bool(added)
+    return f"{text}; then fine-tuning by stage two of CORES²*, with {_joined([*added, 'soft labels in the targets'])}"
 
 
 def _lacks_consistency(config: Config) -> bool:

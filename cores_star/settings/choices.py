@@ -25,7 +25,7 @@ class Entry:
 
 CUSTOM_MODEL = "custom"
 _PRETRAINED = ("model.input_size", "model.features")
-_FROM_SCRATCH = ("consistency.aligned", "consistency.tolerance", "consistency.warm_start")
+_FROM_SCRATCH = ("consistency.aligned", "consistency.label_weight", "consistency.tolerance", "consistency.warm_start")
 
 # Each target takes the images' channels and side, the number of classes, and --model.width.
 NETWORKS = {

@@ -12,8 +12,9 @@ from cores_star.engine.evaluation import stack_of
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within
-from cores_star.methods.additions.targets import SharpenedTargets
+from cores_star.methods.additions.targets import label_counts, label_log_likelihoods, target_logits
 from cores_star.methods.base import Session
+from cores_star.methods.cores.stage_two import Partition
 from cores_star.settings.presets import USUAL_TOLERANCE
 from cores_star.store.stacks import Stack, chunks
 
@@ -35,13 +36,14 @@ def margins(logits: Tensor, labels: Tensor) -> Tensor:
 @dataclass(frozen=True, kw_only=True)
 class _Scoring:
     margins: Tensor
-    clean: Tensor
+    """The running mean. Empty before the first re-scoring."""
     shift: Tensor
     target_shift: Tensor
-    counts: Tensor
+    """What aligns the logits, and what aligns the sharpened ones."""
+    log_likelihoods: Tensor
 
 
-class Rescored(SharpenedTargets):
+class Rescored(Partition):
     """A label is kept unless another class leads it clearly.
 
     An underfitted network leads by little, so the sieve is wide while rejections would cost more than they save. It
@@ -50,11 +52,30 @@ class Rescored(SharpenedTargets):
 
     def __init__(self, session: Session, split: LabelPosterior) -> None:
         super().__init__(session, split)
+        self.settings, self.device = session.plan.consistency, session.views.device
+        self.labels = session.labels.to(self.device)
         self.sizes = estimate_class_sizes(split, session.classes)
         # A wide tolerance is for a network that underfits, and would be undone by strict limits.
         self.limits = kept_limits(split, self.sizes, USUAL_TOLERANCE / max(self.settings.tolerance, USUAL_TOLERANCE))
         self.epochs = rescoring_epochs(self.settings.epochs, self.settings.reviews)
-        self.shift, self.margins = torch.zeros(session.classes), torch.zeros(0)
+        self._take(
+            _Scoring(
+                margins=torch.zeros(0),
+                shift=torch.zeros(session.classes),
+                target_shift=torch.zeros(session.classes),
+                log_likelihoods=label_log_likelihoods(label_counts(split, session.classes)),
+            )
+        )
+
+    def _take(self, scoring: _Scoring) -> None:
+        self.scoring = scoring
+        self.target_shift, self.log_likelihoods = (
+            part.to(self.device) for part in (scoring.target_shift, scoring.log_likelihoods)
+        )
+
+    def target_logits(self, weak_logits: Tensor, index: Tensor) -> Tensor:
+        evidence = self.settings.label_weight * self.log_likelihoods[self.labels[index]]
+        return target_logits(weak_logits, self.settings.temperature, self.target_shift, evidence)
 
     def after_epoch(self, epoch: int) -> None:
         if epoch in self.epochs:
@@ -64,14 +85,11 @@ class Rescored(SharpenedTargets):
         session, network = self.session, self.session.network.eval()
         with session.runtime.accelerator.autocast():
             logits = stack_of(lambda batch, _: network(batch).float(), session.views, session.runtime)
-        found = session.runtime.on_main(lambda: self._score(logits))
-        self.margins, self.shift, self.target_shift = found.margins, found.shift, found.target_shift.to(self.device)
-        self.posterior = LabelPosterior(
-            labels=session.data.labels, clean=found.clean.numpy(), scores=found.margins.numpy()
-        )
-        self.count_labels(found.counts)
+        clean, scoring = session.runtime.on_main(lambda: self._score(logits))
+        self.posterior = LabelPosterior(labels=session.data.labels, clean=clean.numpy(), scores=scoring.margins.numpy())
+        self._take(scoring)
 
-    def _score(self, logits: Stack) -> _Scoring:
+    def _score(self, logits: Stack) -> tuple[Tensor, _Scoring]:
         data, labels = self.session.data, self.session.labels.clamp(min=0)
         labelled, (shift, target_shift) = torch.from_numpy(data.labelled), self._alignment(logits)
 
@@ -79,7 +97,8 @@ class Rescored(SharpenedTargets):
             return torch.as_tensor(logits[rows]) + shift
 
         newest = torch.cat([margins(aligned(rows), labels[rows]) for rows in chunks(logits)]) * labelled
-        running = self.margins.lerp(newest, _NEWEST_SHARE) if len(self.margins) else newest
+        earlier = self.scoring.margins
+        running = earlier.lerp(newest, _NEWEST_SHARE) if len(earlier) else newest
         clean = torch.zeros_like(labelled)
         clean[labelled] = self._kept(running[labelled], labels[labelled])
         clean |= torch.tensor(data.trusted)
@@ -88,10 +107,11 @@ class Rescored(SharpenedTargets):
         for rows in chunks(logits):
             classes = torch.where(clean[rows, None], F.one_hot(labels[rows], data.classes), aligned(rows).softmax(1))
             counts.index_add_(0, labels[rows], classes * labelled[rows, None])
-        return _Scoring(margins=running, clean=clean, shift=shift, target_shift=target_shift, counts=counts)
+        likelihoods = label_log_likelihoods(counts)
+        return clean, _Scoring(margins=running, shift=shift, target_shift=target_shift, log_likelihoods=likelihoods)
 
     def _alignment(self, logits: Stack) -> tuple[Tensor, Tensor]:
-        """The shift of the logits, and that of the sharpened ones. Unlabelled images may come in other proportions."""
+        """By the labelled images alone, since the others may come in other proportions."""
         if not self.settings.aligned:
             return torch.zeros(logits.shape[1]), torch.zeros(logits.shape[1])
         rows = np.random.default_rng(0).permutation(np.flatnonzero(self.session.data.labelled))
@@ -104,11 +124,12 @@ class Rescored(SharpenedTargets):
         return kept_within(scores, labels, self.settings.tolerance, *self.limits)
 
     def logit_shift(self) -> Tensor:
-        return self.shift
+        return self.scoring.shift
 
     def state(self) -> dict[str, Tensor]:
-        return super().state() | {"shift": self.shift, "margins": self.margins}
+        return super().state() | vars(self.scoring)
 
     def restore(self, state: dict[str, Tensor]) -> None:
         super().restore(state)
-        self.shift, self.margins = state.get("shift", self.shift), state.get("margins", self.margins)
+        # Earlier versions stored none of it.
+        self._take(_Scoring(**{name: state.get(name, value) for name, value in vars(self.scoring).items()}))

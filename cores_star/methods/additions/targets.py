@@ -1,11 +1,9 @@
-"""What the corrupted part learns: the weak view's prediction, sharpened, aligned and weighed by the given label."""
+"""What the corrupted part learns in place of the weak view's bare prediction."""
 
 import torch
 from torch import Tensor
 
 from cores_star.labels.posterior import LabelPosterior
-from cores_star.methods.base import Session
-from cores_star.methods.cores.stage_two import Partition
 from cores_star.methods.soft_labels import soft_labels
 
 _UNSEEN_MISTAKES = 10  # images of a class, spread over all labels: a mistake that was never seen is still possible
@@ -33,26 +31,11 @@ def label_counts(posterior: LabelPosterior, classes: int) -> Tensor:
     return torch.zeros(classes, classes).index_put_((labels[:, None], found), probabilities.float(), accumulate=True)
 
 
-class SharpenedTargets(Partition):
-    """A partition whose corrupted part learns `target_logits`. Those that re-score the labels build on it."""
+def blended_logits(weak_logits: Tensor, temperature: float, soft_labels: Tensor) -> Tensor:
+    """For fine-tuning: the sharpened mean of the weak view and the `soft_labels`, which it completes to a sum of 1.
 
-    def __init__(self, session: Session, split: LabelPosterior) -> None:
-        super().__init__(session, split)
-        self.settings, self.device = session.plan.consistency, session.views.device
-        self.target_shift = torch.zeros(session.classes, device=self.device)
-        self.count_labels(label_counts(split, session.classes))
-
-    def count_labels(self, counts: Tensor) -> None:
-        self.log_likelihoods = label_log_likelihoods(counts).to(self.device)
-
-    def target_logits(self, weak_logits: Tensor, labels: Tensor) -> Tensor:
-        evidence = self.settings.label_weight * self.log_likelihoods[labels]
-        return target_logits(weak_logits, self.settings.temperature, self.target_shift, evidence)
-
-    def state(self) -> dict[str, Tensor]:
-        return super().state() | {"target_shift": self.target_shift, "log_likelihoods": self.log_likelihoods}
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        super().restore(state)
-        for name in ("target_shift", "log_likelihoods"):  # earlier versions stored neither
-            setattr(self, name, state.get(name, getattr(self, name)).to(self.device))
+    A backbone's soft labels are worth learning, but fine-tuning soon knows better, and should not just copy them.
+    """
+    weak = weak_logits.softmax(1)
+    completed = soft_labels + (1 - soft_labels.sum(1, keepdim=True)) * weak
+    return (completed + weak).clamp(min=1e-30).log() / temperature

@@ -37,7 +37,8 @@ class Partition:
         """A mask of the images that the consistency loss trains on."""
         return ~self.posterior.clean
 
-    def target_logits(self, weak_logits: Tensor, labels: Tensor) -> Tensor:
+    def target_logits(self, weak_logits: Tensor, index: Tensor) -> Tensor:
+        """Of the corrupted images in `index`, which is on the device."""
         return weak_logits
 
     def after_epoch(self, epoch: int) -> None:
@@ -82,7 +83,7 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
                 with torch.no_grad(), self.session.runtime.accelerator.autocast():
                     weak_logits = teacher(weak_views)
             index, shares = self.on_device(corrupted)
-            targets = self.partition.target_logits(weak_logits.float(), self.labels[index])
+            targets = self.partition.target_logits(weak_logits.float(), index)
             consistency = (consistency_loss(targets, strong_logits) * shares).sum()
         index, shares = self.on_device(clean)
         fit = (cross_entropy(clean_logits, self.labels[index]) * shares).sum()
