@@ -1,9 +1,9 @@
 """A whole training step against the bare step, where its time goes, and what options gain."""
 
 import copy
-import itertools
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -21,9 +21,10 @@ from cores_star.engine.inputs import Inputs
 from cores_star.engine.objective import Objective
 from cores_star.engine.optimisers import ParameterGroup, build_optimiser
 from cores_star.engine.runtime import Runtime
-from cores_star.engine.step import STEPS_AHEAD, look_ahead, train_step
+from cores_star.engine.step import Step
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
+from cores_star.methods.base import Session
 from cores_star.methods.cores.stage_two import Consistency
 from cores_star.methods.from_scratch import sieve_of
 from cores_star.models.building import build_classifier
@@ -32,7 +33,7 @@ from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.config import Preset
 from cores_star.settings.plan import OptimiserPlan
 
-_MATRIX_SIDE = 2048
+_MATRIX_SIDE, _STEPS = 2048, 16
 _OPTIMISER = OptimiserPlan(learning_rate=0.1, weight_decay=0.0)
 _OPERATION_GROUPS = {
     "convolution": "convolutions",
@@ -41,7 +42,7 @@ _OPERATION_GROUPS = {
     "mm": "matrix products",
 }
 
-Step = Callable[[], object]
+Work = Callable[[], object]
 
 
 def _optimiser(network: nn.Module) -> torch.optim.Optimizer:
@@ -50,7 +51,7 @@ def _optimiser(network: nn.Module) -> torch.optim.Optimizer:
 
 def bare_step(
     network: nn.Module, optimiser: torch.optim.Optimizer, trained: Tensor, targets: Tensor | None = None
-) -> Step:
+) -> Work:
     """Forward, backward and optimiser step on ready tensors. `targets` get a forward pass only, as weak views do."""
     labels = torch.zeros(len(trained), dtype=torch.long, device=trained.device)
 
@@ -65,30 +66,29 @@ def bare_step(
     return step
 
 
-def _compare(network: Any, objective: Objective, runtime: Runtime, repeats: int) -> None:
+def _compare(session: Session, objective: Objective, repeats: int) -> None:
+    network: Any = copy.deepcopy(session.network)
+    runtime = session.runtime
     epoch = objective.begin_epoch(objective.epochs - 1, torch.Generator().manual_seed(0))
-    batches = epoch.batches[:-1]
+    batches = epoch.batches[:_STEPS]
     ready = [network.preprocess(torch.rand(rows.total, 3, 32, 32, device=runtime.device)) for rows in batches[0]]
     body = copy.deepcopy(network.body)
     weak = ready[1] if isinstance(objective, Consistency) else None
     bare = bare_step(body, _optimiser(body), torch.cat(ready), weak)
-    wrapped, optimiser = runtime.accelerator.prepare(network, _optimiser(network))
-    upcoming = itertools.cycle(batches)
+    step = Step(network, session.inputs.parameter_groups(network), objective, session.plan, runtime)
 
     def whole() -> None:
-        group = list(itertools.islice(upcoming, STEPS_AHEAD))
-        look_ahead(objective, group, runtime)
-        for batch in group:
-            train_step(wrapped, optimiser, partial(objective.loss, epoch=epoch), batch, runtime)
+        for take_step in step.through(replace(epoch, batches=batches)):
+            take_step()
 
-    groups = interleaved_medians({"whole": whole, "bare": lambda: [bare() for _ in range(STEPS_AHEAD)]}, repeats)
-    seconds = {name: time / STEPS_AHEAD for name, time in groups.items()}
+    groups = interleaved_medians({"whole": whole, "bare": lambda: [bare() for _ in range(_STEPS)]}, repeats)
+    seconds = {name: time / _STEPS for name, time in groups.items()}
     times = f"{1000 * seconds['whole']:.0f} against {1000 * seconds['bare']:.0f} ms"
     print(f"{objective.name}: {seconds['bare'] / seconds['whole']:.0%} of the bare step's throughput ({times})")
     print(f"  {_profile(whole, runtime.device.type != 'cpu')}")
 
 
-def _profile(step: Step, on_gpu: bool) -> str:
+def _profile(step: Work, on_gpu: bool) -> str:
     with torch.profiler.profile() as profiler:
         step()
     times: Counter[str] = Counter()
@@ -107,7 +107,7 @@ class _Autocast(nn.Sequential):
 def _options(network: Any, runtime: Runtime, repeats: int, with_compile: bool) -> None:
     images = network.preprocess(torch.rand(256, 3, 32, 32, device=runtime.device))
 
-    def variant(change: Callable[[Any], nn.Module] = lambda body: body, inputs: Tensor = images) -> Step:
+    def variant(change: Callable[[Any], nn.Module] = lambda body: body, inputs: Tensor = images) -> Work:
         body = change(copy.deepcopy(network.body))
         return bare_step(body, _optimiser(body), inputs)
 
@@ -155,7 +155,7 @@ def main(
     inputs = Inputs(classifier=classifier, images=data.images, plan=plan, runtime=runtime, fresh_weights=dict)
     with bare_session(data, inputs) as session:
         for objective in (sieve_of(session), Consistency(session, Rescored(session, posterior), None)):
-            _compare(copy.deepcopy(session.network), objective, runtime, repeats)
+            _compare(session, objective, repeats)
     _options(classifier.network, runtime, repeats, with_compile)
 
 

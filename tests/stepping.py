@@ -1,7 +1,7 @@
 """One step of an objective on made-up data, for tests in one process and in two."""
 
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +12,7 @@ from cores_star.data.sources.in_memory import from_memory
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
 from cores_star.engine.runtime import open_runtime
-from cores_star.engine.step import look_ahead, train_step
+from cores_star.engine.step import Step
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
@@ -57,16 +57,24 @@ def prepare(stage, method, device="cpu", extra=None, classes=4):
         else:
             objective = (Supervised if stage == "supervised" else sieve_of)(session)
         epoch = objective.begin_epoch(objective.epochs - 1, torch.Generator().manual_seed(0))
-        loss = partial(objective.loss, epoch=epoch)
         yield SimpleNamespace(
             network=network,
-            groups=inputs.parameter_groups(network),
             objective=objective,
             epoch=epoch,
-            loss=loss,
-            batch=epoch.batches[0],
+            plan=plan,
             runtime=runtime,
         )
+
+
+def step_of(prepared, network=None, **changes):
+    network = prepared.network if network is None else network
+    groups = prepared.objective.session.inputs.parameter_groups(network)
+    return Step(network, groups, prepared.objective, replace(prepared.plan, **changes), prepared.runtime)
+
+
+def first_step(prepared, network=None, epoch=None, **changes):
+    """Returns the logged terms."""
+    return next(step_of(prepared, network, **changes).through(epoch or prepared.epoch))()
 
 
 OBJECTIVES = [(stage, method) for stage in ("sieve", "consistency") for method in METHODS]
@@ -75,8 +83,6 @@ OBJECTIVES = [(stage, method) for stage in ("sieve", "consistency") for method i
 def gradient(stage, method, accumulation=1):
     """With BatchNorm frozen."""
     with prepare(stage, method) as step:
-        look_ahead(step.objective, step.epoch.batches, step.runtime, accumulation)
         parameters = list(step.network.parameters())
-        wrapped, optimiser = step.runtime.accelerator.prepare(step.network.eval(), torch.optim.SGD(parameters, 0.0))
-        train_step(wrapped, optimiser, step.loss, step.batch, step.runtime, accumulation)
+        first_step(step, step.network.eval(), accumulation=accumulation)
     return torch.cat([parameter.grad.flatten() for parameter in parameters if parameter.grad is not None])

@@ -1,19 +1,17 @@
 import json
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
 from helpers import FIXTURES
 from hypothesis import given, strategies as st
-from stepping import prepare
+from stepping import first_step, prepare
 
 from augment import DRAWS_PER_IMAGE
 from cores_star import consistency_loss, cores_loss, label_prior, sieve_keep, sieve_scores
 from cores_star.engine.batching import cut
 from cores_star.engine.objective import Rows
 from cores_star.engine.schedules import learning_rate_at, milestone
-from cores_star.engine.step import train_step
 from cores_star.methods.cores.losses import entropy_regulariser
 from cores_star.methods.cores.stage_one import beta_at
 from cores_star.methods.cores.stage_two import consistency_weight, corrupted_batch_size
@@ -44,12 +42,11 @@ def test_the_step_that_trains_has_the_authors_loss_and_gradient(case):
     network = torch.nn.Module()
     network.logits, network.forward = logits, lambda images: logits
     count, classes = logits.shape
-    rows = Rows(torch.arange(count), torch.zeros(count, DRAWS_PER_IMAGE), torch.ones(count), count)
+    rows = Rows(torch.arange(count), torch.zeros(count, DRAWS_PER_IMAGE), torch.ones(count), count, count)
     with prepare("sieve", "paper", extra={"preset": "paper", "model.name": "fastnet"}, classes=classes) as step:
         step.objective.labels = torch.tensor(case["labels"])
         epoch = replace(step.objective.begin_epoch(case["epoch"], torch.Generator()), prior=torch.tensor(case["prior"]))
-        loss = partial(step.objective.loss, epoch=epoch)
-        terms = train_step(network, torch.optim.SGD([logits], 0.0), loss, (rows,), step.runtime)
+        terms = first_step(step, network, replace(epoch, batches=[(rows,)]))
     assert terms["loss"].item() == pytest.approx(case["loss"], abs=1e-5)
     torch.testing.assert_close(logits.grad, torch.tensor(case["gradient"]), atol=2e-6, rtol=0)
 
@@ -62,9 +59,10 @@ def test_the_step_that_trains_has_the_papers_stage_two_loss_and_gradient():
     network.logits, network.forward = logits, lambda images: seen.append(images) or logits
     with prepare("consistency", "paper", extra={"preset": "paper", "model.name": "fastnet"}, classes=2) as step:
         first, second = cut(torch.arange(4), 2, torch.Generator().manual_seed(0))
-        terms = train_step(network, torch.optim.SGD([logits], 0.0), step.loss, (first, second), step.runtime)
+        terms = first_step(step, network, replace(step.epoch, batches=[(first, second)]))
         views = step.objective.views
-        assert torch.equal(*seen, torch.cat([views.strong(first), views.strong(second), views.weak(second)]))
+        shown = (views.strong, first), (views.strong, second), (views.weak, second)
+        assert torch.equal(*seen, torch.cat([view(rows.index, rows.draws) for view, rows in shown]) / 255)
     # 40% of the images are corrupted, for which the authors' weight is 0.4.
     fit, divergence = (0.693147 + 0.223144) / 2, (0.192745 + 0.226289) / 2
     assert {name: value.item() for name, value in terms.items()} == pytest.approx(

@@ -5,6 +5,7 @@ import json
 import re
 import signal
 import sys
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import SHORT, TINY, assert_same_result, coloured_images, refusal, run_recipe
-from stepping import prepare
+from stepping import first_step, prepare
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from augment import DRAWS_PER_IMAGE
@@ -24,8 +25,6 @@ from cores_star.cli.main import main
 from cores_star.commands import selftest
 from cores_star.common import files as writing
 from cores_star.engine import loop, runtime
-from cores_star.engine.optimisers import build_optimiser, set_learning_rate
-from cores_star.engine.step import train_step
 from cores_star.run import preparation
 from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
@@ -66,8 +65,8 @@ def test_a_step_uses_nothing_that_mps_lacks(stage):
             return result
 
     with prepare(stage, "ours", "meta", {"augment.policy": "autoaugment"}) as step, Recording():
-        optimiser = build_optimiser(step.groups, step.objective.optimiser)
-        train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
+        step.objective.optimiser = replace(step.objective.optimiser, clip=5.0)
+        first_step(step, step.network.train())
     table = (files("torchgen") / "packaged/ATen/native/native_functions.yaml").read_text()
     entries = {entry.partition("(")[0]: entry for entry in table.split("\n- func: ")}
 
@@ -196,7 +195,7 @@ def test_blank_images_and_chance_accuracy_are_warned_of(capsys, tested):
 
 
 def test_selftest_notices_a_model_that_does_not_learn(monkeypatch):
-    monkeypatch.setattr(loop, "set_learning_rate", lambda optimiser, *_: set_learning_rate(optimiser, 0.0, 1.0))
+    monkeypatch.setattr("cores_star.engine.step.learning_rate_at", lambda *_: 0.0)
     with runtime.open_runtime(Config()) as running:
         passed, measured = selftest._backbone(selftest._Bench(running, Path().absolute()))
     assert not passed and "did not move" in measured

@@ -1,6 +1,7 @@
 import errno
 import os
 import signal
+import threading
 from itertools import count
 from pathlib import Path
 
@@ -22,26 +23,26 @@ from helpers import (
 from torch import nn
 
 from cores_star import train
-from cores_star.engine import loop
+from cores_star.engine import step as stepping
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.store.run_folder import RunFolder
 
 
 @pytest.fixture
 def interrupt(capsys):
-    """Run until `epochs` are saved, then signal this process just before the next checkpoint or after the last."""
+    """Run until `epochs` are done, then signal this process just before the next one ends, or after the last."""
 
     def run(epochs, *flags, recipe="digits", number=signal.SIGINT, last=False):
-        save = Checkpoints.save
+        hold = Checkpoints.hold
 
-        def save_or_stop(self, checkpoint):
+        def hold_or_stop(self, checkpoint):
             if len(checkpoint.history) <= epochs:
-                save(self, checkpoint)
+                hold(self, checkpoint)
             if len(checkpoint.history) == epochs + (not last):
                 signal.raise_signal(number)
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Checkpoints, "save", save_or_stop)
+            patch.setattr(Checkpoints, "hold", hold_or_stop)
             return refusal(capsys, recipe, *flags)
 
     return run
@@ -101,24 +102,36 @@ def test_a_damaged_newest_checkpoint_falls_back(digits_run, interrupt, capsys):
 
 def test_a_full_disk_leaves_the_last_checkpoint_usable(digits_run, capsys):
     def fsync(descriptor):
-        if Path("run/checkpoints/epoch-0000002.safetensors").exists():
+        if Path("run/checkpoints/epoch-0000002-step-000000001.safetensors").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        assert "No space left" in refusal(capsys, "digits", *TINY)
+        assert "No space left" in refusal(capsys, "digits", *TINY, "--checkpoint_seconds", 0)
     assert not list(Path("run").rglob("*.partial"))
     assert_same_result(run_recipe("digits", "--resume"), digits_run)
 
 
 def test_a_nan_loss_leaves_the_last_checkpoint_usable(digits_run, capsys):
     with pytest.MonkeyPatch.context() as patch:
-        rate_at = loop.learning_rate_at
+        rate_at = stepping.learning_rate_at
         patch.setattr(
-            loop, "learning_rate_at", lambda done, settings: rate_at(done, settings) if done < 0.5 else float("nan")
+            stepping, "learning_rate_at", lambda done, settings: rate_at(done, settings) if done < 0.5 else float("nan")
         )
         assert "NaN or infinite in sieve epoch 2" in refusal(capsys, "digits", *TINY)
     assert_same_result(run_recipe("digits", "--resume"), digits_run)
+
+
+def test_checkpoints_go_by_time_and_are_written_beside_the_training_thread(monkeypatch):
+    written, save = [], Checkpoints.save
+
+    def noted(self, checkpoint):
+        written.append((len(checkpoint.history), threading.current_thread() is threading.main_thread()))
+        save(self, checkpoint)
+
+    monkeypatch.setattr(Checkpoints, "save", noted)
+    run_recipe("digits", *TINY)
+    assert written == [(3, False), (6, False)]  # only the stages' ends, in so short a run
 
 
 def test_two_runs_cannot_share_a_folder(capsys):
@@ -131,7 +144,7 @@ def test_two_runs_cannot_share_a_folder(capsys):
     [((), 3), ((), 24), (("--sieve.rule", "paper"), 8), (("--sieve.rule", "paper"), 5), (("--method", "elr"), 9)],
 )
 def test_sigterm_saves_within_the_epoch(digits_run, capsys, flags, step):
-    steps, train_step = [], loop.train_step
+    steps, train_step = [], stepping.Step._whole
 
     def counted(*arguments):
         steps.append(None)
@@ -140,7 +153,7 @@ def test_sigterm_saves_within_the_epoch(digits_run, capsys, flags, step):
         return train_step(*arguments)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "train_step", counted)
+        patch.setattr(stepping.Step, "_whole", counted)
         assert "Continue with" in refusal(capsys, "digits", *TINY, *flags)
         assert len(steps) == step + 1
         run = run_recipe("digits", "--resume")

@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe
-from stepping import METHODS, OBJECTIVES, gradient, prepare
+from stepping import METHODS, OBJECTIVES, first_step, gradient, prepare, step_of
 
 from cores_star.engine import runtime
 from cores_star.engine.batching import cut, stratified
 from cores_star.engine.checkpoints import Checkpoints
+from cores_star.engine.feed import Feed
 from cores_star.engine.loop import convert_sync_batchnorm
-from cores_star.engine.optimisers import build_optimiser
-from cores_star.engine.step import look_ahead, own_shards, train_step
 from cores_star.engine.views import FeatureViews, PixelViews
 from cores_star.models.classifier import Classifier, Head, ModelSpec
 
@@ -23,9 +22,10 @@ from cores_star.models.classifier import Classifier, Head, ModelSpec
 def test_a_step_never_waits_for_the_device(stage, method, policy, kind):
     """The meta device raises on .item(), on boolean indexing and on tensors left on the CPU."""
     with prepare(stage, method, "meta", {"augment.policy": policy}) as step:
-        optimiser = build_optimiser(step.groups, dataclasses.replace(step.objective.optimiser, kind=kind))
-        terms = train_step(step.network.train(), optimiser, step.loss, step.batch, step.runtime, clip=5.0)
-    assert all(value.is_meta for value in terms.values()) and len(optimiser.state) > 5
+        step.objective.optimiser = dataclasses.replace(step.objective.optimiser, kind=kind, clip=5.0)
+        taken = step_of(step, step.network.train())
+        terms = next(taken.through(step.epoch))()
+    assert all(value.is_meta for value in terms.values()) and len(taken.optimiser.state) > 5
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES, ids=str)
@@ -37,26 +37,24 @@ def test_accumulation_gives_the_whole_batchs_gradient(objective):
 
 
 @pytest.mark.parametrize("accumulation", [1, 3])
-def test_strong_views_that_are_made_ahead_take_one_call_and_change_no_loss(accumulation):
+def test_strong_views_that_are_made_ahead_take_one_call_a_part_and_are_the_same(accumulation):
     with prepare("consistency", "ours", extra={"preset": "long"}) as step:
         batches, views, calls = step.epoch.batches, step.objective.views, []
-        shards = [shard for batch in batches for shard in own_shards(batch, step.runtime, accumulation)]
-        one_by_one = [step.loss(step.network.eval(), shard).value for shard in shards]
+        feed = Feed(step.objective, step.runtime, accumulation)
+        one_by_one = [next(feed.steps([batch])) for batch in batches]
         strong, views._strong = views._strong, lambda images, draws: calls.append(1) or strong(images, draws=draws)
-        look_ahead(step.objective, batches, step.runtime, accumulation)
-        torch.testing.assert_close([step.loss(step.network, shard).value for shard in shards], one_by_one)
-    assert len(calls) == 1 < len(batches)
+        torch.testing.assert_close(list(feed.steps(batches)), one_by_one, atol=0, rtol=0)
+    assert len(calls) == 2 and len(batches) > 1
 
 
 def test_shards_of_unequal_size_make_the_same_number_of_passes():
     """With --sync_batchnorm, each pass is a collective."""
-    passes = []
+    sizes = []
     with prepare("consistency", "ours") as step:
-        step.network.register_forward_pre_hook(lambda *_: passes.append(shard))
-        (corrupted,) = cut(torch.arange(31), 31, torch.Generator())
-        for shard in (0, 1):
-            step.loss(step.network.train(), (step.batch[0], corrupted.shard(shard, 2)))
-    assert passes.count(0) == passes.count(1)
+        step.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+        batch = step.epoch.batches[0][0], *cut(torch.arange(31), 31, torch.Generator())
+        first_step(step, epoch=dataclasses.replace(step.epoch, batches=[batch]), accumulation=2)
+    assert len(sizes) == len(set(sizes)) == 2
 
 
 def test_only_a_backbones_head_gets_a_higher_rate():
@@ -73,8 +71,8 @@ def test_a_few_corrupted_samples_get_no_batchnorm_statistics_of_their_own():
         step.objective.partition.posterior.clean[2:] = True
         step.network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
         epoch = step.objective.begin_epoch(0, torch.Generator().manual_seed(0))
-        loss = step.objective.loss(step.network.train(), epoch.batches[0], epoch)
-    assert min(sizes) > step.objective.plan.consistency.batch_size and loss.terms["loss_consistency"] > 0
+        terms = first_step(step, step.network.train(), epoch)
+    assert min(sizes) > step.objective.plan.consistency.batch_size and terms["loss_consistency"] > 0
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -157,10 +155,10 @@ def test_stratified_batches_hold_the_classes_in_proportion():
 
 def test_views_read_the_right_rows():
     with prepare("sieve", "paper") as step:
-        (rows,) = step.batch
+        (rows,) = step.epoch.batches[0]
     cpu = torch.device("cpu")
     features = FeatureViews(np.arange(100, dtype=np.float32)[:, None], cpu)
-    assert torch.equal(features.weak(rows)[:, 0], 1.0 * rows.index)
+    assert torch.equal(features.weak(rows.index, rows.draws)[:, 0], 1.0 * rows.index)
     images = np.arange(100, dtype=np.uint8).reshape(100, 1, 1, 1).repeat(8, 2).repeat(8, 3)
     pixels = PixelViews(images, step.objective.plan.augment, cpu)
-    assert torch.equal(pixels.weak(rows)[:, 0, 4, 4], rows.index / 255)
+    assert torch.equal(pixels.weak(rows.index, rows.draws)[:, 0, 4, 4], rows.index.byte())

@@ -58,6 +58,14 @@ def test_two_ranks_have_the_one_process_gradient(pair, objective):
         torch.testing.assert_close(theirs, gradient(*objective), atol=1e-5, rtol=1e-4)
 
 
+def test_a_step_has_one_collective(notes):
+    assert notes[0]["collectives in sieve"] == notes[0]["collectives in consistency"] == 1
+
+
+def test_batch_and_rate_follow_the_processes_unless_the_batch_is_fixed(notes):
+    assert notes[0]["batch sizes"] == [[512, 384, 0.09899], [256, 384, 0.07]]
+
+
 def test_a_weight_average_leaves_both_ranks_with_one_model(notes):
     assert notes[0]["averaged"] == notes[1]["averaged"]
 
@@ -111,7 +119,16 @@ def test_a_signal_to_one_rank_saves_within_the_epoch_and_resumes_exactly(pair, n
 
 def test_when_a_rank_dies_the_other_exits_even_without_a_launcher():
     group = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    command = (ROOT / "recipes/digits_star.py", *TINY, "--sieve.epochs", 5000, "--out", "run")
+    command = (
+        ROOT / "recipes/digits_star.py",
+        *TINY,
+        "--sieve.epochs",
+        5000,
+        "--checkpoint_seconds",
+        1,
+        "--out",
+        "run",
+    )
     ranks = [start(*command, **group, RANK=rank, LOCAL_RANK=rank) for rank in "01"]
     deadline = time.monotonic() + 180
     while (

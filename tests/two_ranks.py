@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 import torch
 from helpers import BRIEF, TINY, run_recipe
-from stepping import OBJECTIVES, gradient
+from stepping import OBJECTIVES, gradient, prepare, step_of
 
 from cores_star.cli import exits, recipe
 from cores_star.common import files
-from cores_star.engine import features, loop
+from cores_star.engine import features, loop, step
 from cores_star.methods import fine_tuning
 from cores_star.methods.baselines import Supervised
 from cores_star.run import pipeline
+from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.store.tensor_files import digest
 
 RANK = int(os.environ["RANK"])
@@ -34,6 +35,20 @@ def exit_code(*flags):
 
 for objective in OBJECTIVES:
     torch.save(gradient(*objective, accumulation=2), f"gradient-{objective}-{RANK}.pt")
+
+for stage in ("sieve", "consistency"):
+    with prepare(stage, "ours") as prepared:
+        steps = list(step_of(prepared, accumulation=2).through(prepared.epoch))
+        with torch.profiler.profile() as profiler:
+            for take_step in steps:
+                take_step()
+    notes[f"collectives in {stage}"] = sum(event.name.startswith("c10d::") for event in profiler.events()) / len(steps)
+
+notes["batch sizes"] = [
+    (plan.sieve.batch_size, plan.consistency.batch_size, plan.sieve.optimiser.learning_rate)
+    for flags in ({}, {"sieve.batch_size": 256})
+    for plan in [make_plan(resolve_run({"data.name": "arrays"}, flags, None, None, False), 50_000, 10)]
+]
 
 with pytest.MonkeyPatch.context() as patch:
     replace, gather = Path.replace, pipeline.gather_findings
@@ -62,14 +77,14 @@ for name in ("resumed", "for-one-process"):
 run_recipe("digits", "--resume", "--out", "resumed")
 
 with pytest.MonkeyPatch.context() as patch:
-    train_step, steps = loop.train_step, count()
+    train_step, steps = step.Step._whole, count()
 
     def signalled_on_one_rank(*arguments):
         if RANK == 1 and next(steps) == 1:
             signal.raise_signal(signal.SIGTERM)
         return train_step(*arguments)
 
-    patch.setattr(loop, "train_step", signalled_on_one_rank)
+    patch.setattr(step.Step, "_whole", signalled_on_one_rank)
     notes["within"] = exit_code(*TINY, "--sieve.rule", "paper", "--out", "within")
 notes["saved within"] = [path.name for path in Path("within/checkpoints").iterdir()]
 run_recipe("digits", "--resume", "--out", "within")
@@ -83,7 +98,7 @@ with pytest.MonkeyPatch.context() as patch:
 
     def poisoned(self, network, batch, epoch):
         result = loss(self, network, batch, epoch)
-        poison = RANK == 1 and Path("nan/checkpoints/epoch-0000001.safetensors").exists()
+        poison = RANK == 1 and epoch.number == 1
         return type(result)(result.value * (float("nan") if poison else 1), {})
 
     patch.setattr(Supervised, "loss", poisoned)

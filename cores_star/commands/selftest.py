@@ -1,15 +1,13 @@
 """Short real runs on the digits that prove a machine's device, precisions and processes."""
 
 import contextlib
-import copy
 import io
 import platform
 import signal
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -26,9 +24,9 @@ from cores_star.common.console import say
 from cores_star.common.errors import brief
 from cores_star.common.stopping import Stopped, request_stop, stopping_on_signals
 from cores_star.data.sources.digits import load_digits
-from cores_star.engine.optimisers import build_optimiser
+from cores_star.engine.objective import Objective
 from cores_star.engine.runtime import Runtime, open_runtime
-from cores_star.engine.step import train_step
+from cores_star.engine.step import Step
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
 from cores_star.methods.base import Session
@@ -47,7 +45,8 @@ _DIGITS = {"data.name": "digits", "noise.kind": "instance", "augment.flip": Fals
 _SHORT = {"preset": "fast", "model.width": 16, "sieve.epochs": 3, "consistency.epochs": 3, "data.limit": 800}
 _TINY = {"sieve.epochs": 1, "consistency.epochs": 1, "data.limit": 120}
 _LEAST_ACCURACY, _LEAST_F1 = 0.7, 0.7
-_STOP_AT_PASS, _TIMED_STEPS = 90, 10
+_STOP_AT_PASS = 90
+_MOST_CAPTURE_GAP = 0.05  # of the way that the weights have moved; a GPU's kernels are not deterministic
 _ROUNDING = 0.02  # a barely trained model has near ties, which another batch size may break another way
 
 Check = tuple[bool | None, str]
@@ -146,7 +145,7 @@ def _stages(bench: _Bench, precision: str) -> Check:
 
     def method(session: Session) -> Result:
         result = star(session)
-        weights = nn.utils.parameters_to_vector(part.detach().contiguous() for part in session.network.parameters())
+        weights = _weights(session.network)
         agreed.append(torch.equal(session.runtime.share(weights.clone()), weights))
         return result
 
@@ -170,7 +169,7 @@ def _resume(bench: _Bench) -> Check:
 
     flags = _SHORT | {"mixed_precision": "no"}
     with stopping_on_signals(), contextlib.suppress(Stopped):
-        bench.train("resumed", flags, stopped)
+        bench.train("resumed", flags | {"capture": False}, stopped)  # a graph would not call the hook
         return False, "the run did not stop"
     accuracies = [bench.train(name, flags)["test_accuracy"] for name in ("resumed", "no")]
     first, second = (load_model(bench.folder / name).state_dict() for name in ("resumed", "no"))
@@ -182,7 +181,7 @@ def _resume(bench: _Bench) -> Check:
 
 
 def _resnet(bench: _Bench) -> Check:
-    return _learns(bench, "full", _TINY | {"preset": "full", "data.limit": 48})
+    return _learns(bench, "resnet", _TINY | {"preset": "full", "model.name": "resnet34", "data.limit": 48})
 
 
 def _learns(bench: _Bench, name: str, flags: Settings) -> Check:
@@ -221,44 +220,56 @@ def _backbone(bench: _Bench) -> Check:
 
 
 def _step(bench: _Bench) -> Check:
-    """It fails if a step waits for a CUDA device. Elsewhere it only measures."""
-    found: list[tuple[float, int | None]] = []
+    """Whether a captured step trains as an eager one does, with each optimiser, and never waits for the device."""
+    if bench.runtime.device.type != "cuda":
+        return None, "only CUDA captures steps and reports its waits"
+    gaps, waits = [], []
 
     def method(session: Session) -> Result:
-        halves = LabelPosterior.from_scores(
-            session.data.labels, np.arange(len(session.labels), dtype=np.float32) % 2, 0.0
-        )
-        objectives = sieve_of(session), Consistency(session, Rescored(session, halves), None)
-        found.extend(_timed(session, objective) for objective in objectives)
+        scores = np.arange(len(session.labels), dtype=np.float32) % 2
+        halves, start = LabelPosterior.from_scores(session.data.labels, scores, 0.0), _weights(session.network)
+        for stage in (sieve_of, lambda session: Consistency(session, Rescored(session, halves), None)):
+            (eager, _), (captured, waited) = (_stepped(session, stage, capture) for capture in (False, True))
+            gaps.append(float((captured - eager).norm() / (eager - start).norm()))
+            waits.append(waited)
         return star(session)
 
-    sizes = {"sieve.batch_size": 256, "consistency.batch_size": 192, "data.limit": 512, "mixed_precision": "no"}
-    bench.train("step", _TINY | {"preset": "fast"} | sizes, method)
-    rates, waits = zip(*found, strict=True)
-    measured = "{:,.0f} images a second in stage one, {:,.0f} in stage two".format(*rates)
-    if None in waits:
-        return None, f"only CUDA reports its waits; {measured}"
-    return not any(waits), measured + "; {} and {} host synchronisations a step".format(*waits)
+    for kind in ("muon", "sgd", "adamw"):
+        flags = {
+            "preset": "fast",
+            "data.limit": 320,
+            "mixed_precision": "no",
+            "sieve.epochs": 2,
+            "consistency.epochs": 2,
+        }
+        for stage in ("sieve", "consistency"):
+            own = {"optimiser.kind": kind, "optimiser.learning_rate": 1e-4, "batch_size": 32}
+            flags |= {f"{stage}.{name}": value for name, value in own.items()}
+        bench.train(kind, flags, method)
+    measured = f"captured steps end {max(gaps):.2%} from eager ones, and wait for the device {sum(waits)} times"
+    return max(gaps) < _MOST_CAPTURE_GAP and not any(waits), measured
 
 
-def _timed(session: Session, objective: Any) -> tuple[float, int | None]:
-    """Images a second, and how often a step waits for the device."""
-    runtime, network = session.runtime, copy.deepcopy(session.network).train()
-    optimiser = build_optimiser(session.inputs.parameter_groups(network), objective.optimiser)
-    network, optimiser = runtime.accelerator.prepare(network, optimiser)
-    epoch = objective.begin_epoch(0, torch.Generator().manual_seed(0))
-    step = partial(train_step, network, optimiser, partial(objective.loss, epoch=epoch), epoch.batches[0], runtime)
-    float(step()["loss"])
-    started = time.perf_counter()
-    float([step() for _ in range(_TIMED_STEPS)][-1]["loss"])
-    rate = _TIMED_STEPS * sum(rows.total for rows in epoch.batches[0]) / (time.perf_counter() - started)
-    if runtime.device.type != "cuda":
-        return rate, None
+def _weights(network: nn.Module) -> Tensor:
+    return torch.cat([part.detach().flatten() for part in network.parameters()])
+
+
+def _stepped(session: Session, stage: Callable[[Session], Objective], capture: bool) -> tuple[Tensor, int]:
+    """The weights after two epochs, and how often the second waited. The network is left as it was."""
+    network, objective = session.network.train(), stage(session)
+    before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    groups, plan = session.inputs.parameter_groups(network), replace(session.plan, capture=capture)
+    step = Step(network, groups, objective, plan, session.runtime)
+    first, second = (objective.begin_epoch(number, torch.Generator().manual_seed(number)) for number in (0, 1))
+    for take_step in step.through(first):
+        take_step()
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            step()
+            for take_step in step.through(second):
+                take_step()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    waits = sum("called a synchronizing" in str(warning.message) for warning in caught)
-    return rate, waits
+    weights = _weights(network)
+    network.load_state_dict(before)
+    return weights, sum("called a synchronizing" in str(warning.message) for warning in caught)

@@ -22,10 +22,16 @@ class WeightAverage:
         self._followed = [followed[name] for name in self.tensors]
         self.statistics = [self.tensors[name] for name, _ in network.named_buffers() if name in self.tensors]
 
-    def update(self, progress: float) -> None:
-        """After a step that made this share of the stage."""
-        if self.span:
-            torch._foreach_lerp_(list(self.tensors.values()), self._followed, min(progress / self.span, 1.0))
+    def weight(self, progress: float) -> float:
+        """Of a step that makes this share of the stage."""
+        return min(progress / self.span, 1.0) if self.span else 0.0
+
+    def update(self, weight: float | Tensor) -> None:
+        if averages := list(self.tensors.values()):
+            # Unlike `_foreach_lerp_`, these stay a few kernels when the weight is on the device.
+            moves = torch._foreach_sub(self._followed, averages)
+            torch._foreach_mul_(moves, weight)
+            torch._foreach_add_(averages, moves)
 
     def restore(self, saved: dict[str, Tensor]) -> None:
         for name, tensor in self.tensors.items():
@@ -34,11 +40,11 @@ class WeightAverage:
     @contextmanager
     def in_place(self, *, for_good: bool = False) -> Iterator[None]:
         """The original network has the averaged weights, and then its own again unless `for_good`."""
-        own = [(tensor, tensor.clone()) for tensor in self._followed if not for_good]
-        for tensor, average in zip(self._followed, self.tensors.values(), strict=True):
-            tensor.copy_(average)
+        own = [] if for_good else [tensor.clone() for tensor in self._followed]
+        if self.tensors:
+            torch._foreach_copy_(self._followed, list(self.tensors.values()))
         try:
             yield
         finally:
-            for tensor, saved in own:
-                tensor.copy_(saved)
+            if own:
+                torch._foreach_copy_(self._followed, own)

@@ -36,10 +36,7 @@ def cycled(index: Tensor, count: int, generator: torch.Generator) -> Tensor:
 
 
 def cut(order: Tensor, size: int, generator: torch.Generator) -> list[Rows]:
-    parts = list(order.split(size))
-    if len(parts) > 1 and len(parts[-1]) < size / 4:  # too few for a step of their own
-        parts[-2:] = [torch.cat(parts[-2:])]
-    return [
-        Rows(part, torch.rand(len(part), DRAWS_PER_IMAGE, generator=generator), torch.ones(len(part)), len(part))
-        for part in parts
-    ]
+    """Into as few batches of at most `size` as it takes, evenly, so that none is too small for a step."""
+    parts, room = order.tensor_split(-(-len(order) // size)), min(size, len(order))
+    draws = torch.rand(len(order), DRAWS_PER_IMAGE, generator=generator).tensor_split(len(parts))
+    return [Rows(part, own, torch.ones(len(part)), len(part), room) for part, own in zip(parts, draws, strict=True)]

@@ -1,6 +1,7 @@
-"""One checkpoint file per finished epoch, and others within long ones. The newest two are kept, as a fallback."""
+"""Checkpoint files, written beside the training thread. The newest two are kept, as a fallback."""
 
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,34 @@ class Checkpoint:
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._held: Checkpoint | None = None
+        self._writing: Future[None] | None = None
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob("epoch-*.safetensors"), key=lambda path: path.stem)
+
+    def hold(self, checkpoint: Checkpoint) -> None:
+        """Copy it where its tensors are, which is quick. Only the newest that is held can be written."""
+        self._held = None
+        tensors = {name: tensor.detach().clone() for name, tensor in checkpoint.tensors.items()}
+        self._held = replace(checkpoint, history=list(checkpoint.history), tensors=tensors)
+
+    def begin_writing(self) -> None:
+        self._wait()
+        if self._held:
+            thread = ThreadPoolExecutor(1)
+            self._writing, self._held = thread.submit(self.save, self._held), None
+            thread.shutdown(wait=False)
+
+    def flush(self) -> None:
+        self.begin_writing()
+        self._wait()
+
+    def _wait(self) -> None:
+        """Raises the last write's error."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
     def save(self, checkpoint: Checkpoint) -> None:
         steps = f"-step-{checkpoint.within['steps']:09d}" if checkpoint.within else ""
@@ -85,13 +111,13 @@ def restore(
 ) -> None:
     network.load_state_dict(section("network", tensors))
     objective.restore(section("objective", tensors))
-    for name, sums in section("tally", tensors).items():
-        objective.tallies()[name].restore(sums)
     for number, parameter in enumerate(_stored_order(network, optimiser)):
         for name, saved in section(f"optimiser.{number}", tensors).items():
             # Matching the parameter's memory layout keeps the arithmetic, and so the rounding, the same.
             like_parameter = saved.shape == parameter.shape and name != "step"
-            optimiser.state[parameter][name] = torch.empty_like(parameter).copy_(saved) if like_parameter else saved
+            value = torch.empty_like(parameter).copy_(saved) if like_parameter else saved
+            # A fused optimiser counts its steps on the device.
+            optimiser.state[parameter][name] = value.to(parameter.device) if optimiser.defaults.get("fused") else value
 
 
 def _stored_order(network: nn.Module, optimiser: torch.optim.Optimizer) -> list[nn.Parameter]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cores_star.common.console import say, warn
 from cores_star.common.errors import brief
 from cores_star.common.files import write_bytes
-from cores_star.engine.runtime import has_gpu
+from cores_star.engine.runtime import has_bf16, has_gpu
 
 Embedder = Callable[[Tensor], Tensor]
 _FEWEST_FOR_INT8 = 1000  # fewer would not repay the conversion
@@ -19,13 +19,9 @@ _LEAST_COSINE = 0.97
 
 
 def fastest_embedding(images: int) -> str:
-    if has_gpu():
-        return (
-            "bf16" if torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-        )
-    if torch.cpu._is_avx512_bf16_supported():
+    if has_bf16():
         return "bf16"
-    return "int8" if images >= _FEWEST_FOR_INT8 and find_spec("onnxruntime") else "fp32"
+    return "int8" if not has_gpu() and images >= _FEWEST_FOR_INT8 and find_spec("onnxruntime") else "fp32"
 
 
 @torch.no_grad()

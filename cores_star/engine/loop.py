@@ -4,8 +4,6 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +12,13 @@ from cores_star.common.console import duration, progress, say
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
 from cores_star.common.stopping import Stopped, deferring_stops
-from cores_star.engine.average import WeightAverage
 from cores_star.engine.board import Board
 from cores_star.engine.checkpoints import Checkpoint, Checkpoints, History, restore, training_tensors
 from cores_star.engine.objective import Epoch, Objective
-from cores_star.engine.optimisers import ParameterGroup, build_optimiser, set_learning_rate
+from cores_star.engine.optimisers import ParameterGroup
 from cores_star.engine.pauses import Pauses
 from cores_star.engine.runtime import Runtime
-from cores_star.engine.schedules import learning_rate_at
-from cores_star.engine.step import STEPS_AHEAD, look_ahead, train_step
+from cores_star.engine.step import Step
 from cores_star.settings.plan import Plan
 from cores_star.store.tensor_files import prefixed, section
 
@@ -75,41 +71,43 @@ class Trainer:
 
         If the weights are averaged, all work between epochs sees the average, and the network ends as it.
         """
-        accelerator = self.runtime.accelerator
+        started = time.perf_counter()
         if self.plan.sync_batchnorm and self.runtime.world_size > 1 and self.runtime.device.type == "cuda":
             convert_sync_batchnorm(network)
-        optimiser = build_optimiser(groups, objective.optimiser)
-        # Accelerate patches the module that it is given. A wrapper takes that, and evaluation stays in float32.
-        wrapped, prepared = accelerator.prepare(nn.Sequential(network), optimiser)
-        average = objective.weight_average(network)
-        # Only now: preparing would move AdamW's step counts to the GPU, where reading them waits for it.
-        unfinished = self._restore(network, optimiser, objective, average)
-        if self.plan.compile:
-            wrapped = torch.compile(wrapped)
+        step = Step(network, groups, objective, self.plan, self.runtime)
+        try:
+            self._train_stage(network, step, self._restore(network, step) or _Progress(started=started), observe)
+            self._on_checkpoints(Checkpoints.flush)
+        finally:
+            # After a stop or an error, the last whole epoch is still held. The other processes may be gone.
+            if self.checkpoints and self.runtime.is_main:
+                self.checkpoints.flush()
+        network.eval().zero_grad()
+        self.runtime.accelerator.free_memory()
 
-        save = partial(self._save, network, optimiser, objective, average)
+    def _train_stage(
+        self, network: nn.Module, step: Step, done: _Progress, observe: Callable[[int], dict[str, float]]
+    ) -> None:
+        objective, pauses, began = step.objective, Pauses(self.runtime, self.plan.checkpoint_seconds), done.started
         first = sum(record["stage"] == objective.name for record in self.history)
-        began = unfinished.started if unfinished else time.perf_counter()
         for epoch in range(first, objective.epochs):
-            done, unfinished = unfinished or _Progress(), None
             generator = torch.Generator().manual_seed(derive_seed(self.plan.seed, objective.name, epoch))
             values = objective.begin_epoch(epoch, generator)
             with deferring_stops():
-                figures = self._train_epoch(wrapped, prepared, objective, values, done, average, save)
-            self.runtime.share_all([*network.buffers(), *average.statistics])
+                figures = self._train_epoch(network.train(), step, values, done, pauses)
+            self.runtime.share_all([*network.buffers(), *step.average.statistics])
             self._check_weights(network, objective, epoch)
-            with average.in_place(for_good=epoch == objective.epochs - 1):
+            with step.average.in_place(for_good=epoch == objective.epochs - 1):
                 figures |= objective.end_epoch(network.eval(), values)
                 figures |= observe(epoch)
+            started, done = done.started, _Progress()  # what follows counts towards the next epoch's time
             # The log comes first: resuming purges steps beyond the checkpoint, but cannot fill in missing ones.
-            self.record(objective.name, epoch, done.started, figures)
-            save(None)
+            self.record(objective.name, epoch, started, figures)
+            self._hold(network, step, None)
             left = (time.perf_counter() - began) / (epoch + 1 - first) * (objective.epochs - 1 - epoch)
             place = f"{objective.name} {epoch + 1}/{objective.epochs}"
             if self.checkpoints:
                 say(f"{place}: {_shown(figures)}, {duration(left)} left in this stage")
-        network.eval().zero_grad()
-        accelerator.free_memory()
 
     def record(self, stage: str, epoch: int, started: float, figures: dict[str, float]) -> None:
         """Add an epoch to the history and the log. `started` is by `time.perf_counter`."""
@@ -117,54 +115,34 @@ class Trainer:
         self.runtime.on_main(lambda: self.board.epoch(self.history[-1], len(self.history)))
 
     def _train_epoch(
-        self,
-        network: nn.Module,
-        optimiser: Any,
-        objective: Objective,
-        values: Epoch,
-        done: _Progress,
-        average: WeightAverage,
-        save: Callable[[_Progress], None],
+        self, network: nn.Module, step: Step, values: Epoch, done: _Progress, pauses: Pauses
     ) -> dict[str, float]:
-        epoch, batches, settings = values.number, values.batches, objective.optimiser
-        loss_of, pauses = partial(objective.loss, epoch=values), Pauses(self.runtime, self.plan.checkpoint_seconds)
-
-        def set_rate(step: int) -> float:
-            scheduled = learning_rate_at((epoch + step / len(batches)) / objective.epochs, settings)
-            return set_learning_rate(optimiser, scheduled, values.loss_scale)
-
-        network.train()
-        label, steps = f"{objective.name} {epoch + 1}/{objective.epochs}", range(done.steps, len(batches))
-        for step in progress(steps, label, len(steps), "step"):
-            if step % STEPS_AHEAD == 0 or step == steps.start:
-                first = step - step % STEPS_AHEAD  # the same groups after resuming, and so the same rounding
-                look_ahead(objective, batches[first : first + STEPS_AHEAD], self.runtime, self.plan.accumulation)
-            set_rate(step)
-            self.runtime.seed(self.plan.seed, objective.name, epoch, step)  # for dropout
-            terms = train_step(
-                network, optimiser, loss_of, batches[step], self.runtime, self.plan.accumulation, settings.clip
-            )
-            average.update(1 / (len(batches) * objective.epochs))
-            done.sums = {name: done.sums.get(name, 0) + value for name, value in terms.items()}
-            done.steps, done.skipped = step + 1, done.skipped + optimiser.step_was_skipped
+        objective, epoch, batches = step.objective, values.number, values.batches
+        label = f"{objective.name} {epoch + 1}/{objective.epochs}"
+        for take_step in progress(step.through(values, done.steps), label, len(batches) - done.steps, "step"):
+            self.runtime.seed(self.plan.seed, objective.name, epoch, done.steps)  # for dropout
+            done.sums = {name: done.sums.get(name, 0) + value for name, value in take_step().items()}
+            done.steps, done.skipped = done.steps + 1, done.skipped + step.prepared.step_was_skipped
             saving, stop = pauses.after_step(done.steps == len(batches))
             if saving or done.steps % _STEPS_BETWEEN_CHECKS == 0 or done.steps == len(batches):
                 self._check_finite(bool(self.runtime.total(done.sums["loss"]).isfinite()), objective, epoch)
             if saving:
                 self._check_weights(network, objective, epoch)
-                save(done)
+                self._hold(network, step, done)
+                self._on_checkpoints(Checkpoints.flush if stop else Checkpoints.begin_writing)
             if stop:
                 raise Stopped(stop)
         means = (self.runtime.total(torch.stack(list(done.sums.values()))) / len(batches)).tolist()
         images, seconds = sum(rows.total for batch in batches for rows in batch), time.perf_counter() - done.started
-        figures = {"learning_rate": set_rate(len(batches) - 1), "images_per_second": images / seconds}
+        figures = {"learning_rate": step.rates(values, len(batches) - 1)[0], "images_per_second": images / seconds}
         if self.runtime.accelerator.scaler is not None:
             figures["skipped_steps"] = done.skipped
         return dict(zip(done.sums, means, strict=True)) | figures
 
     def _check_weights(self, network: nn.Module, objective: Objective, epoch: int) -> None:
-        broken = torch.stack([~tensor.isfinite().all() for tensor in network.state_dict().values()]).sum()
-        self._check_finite(not self.runtime.total(broken), objective, epoch)
+        weights = [tensor for tensor in network.state_dict().values() if tensor.is_floating_point() and tensor.numel()]
+        largest = torch.nn.utils.get_total_norm(weights, torch.inf)
+        self._check_finite(bool(self.runtime.total(largest).isfinite()), objective, epoch)
 
     def _check_finite(self, finite: bool, objective: Objective, epoch: int) -> None:
         if not finite:
@@ -174,38 +152,37 @@ class Trainer:
                 f"checkpoints are untouched. Start a new run with a lower --{stage}.optimiser.learning_rate."
             )
 
-    def _save(
-        self,
-        network: nn.Module,
-        optimiser: torch.optim.Optimizer,
-        objective: Objective,
-        average: WeightAverage,
-        done: _Progress | None,
-    ) -> None:
-        if not (checkpoints := self.checkpoints):
+    def _on_checkpoints(self, work: Callable[[Checkpoints], None]) -> None:
+        if checkpoints := self.checkpoints:
+            self.runtime.on_main(lambda: work(checkpoints))
+
+    def _hold(self, network: nn.Module, step: Step, done: _Progress | None) -> None:
+        if not self.checkpoints:
             return
-        tensors, within, scaler = training_tensors(network, optimiser, objective), None, self.runtime.accelerator.scaler
-        tensors |= prefixed("average", average.tensors)
+        objective, within, scaler = step.objective, None, self.runtime.accelerator.scaler
+        tensors = training_tensors(network, step.optimiser, objective) | prefixed("average", step.average.tensors)
         if done:
             tensors |= prefixed("tally", {name: tally.so_far() for name, tally in objective.tallies().items()})
             tensors |= prefixed("sum", {name: self.runtime.total(value) for name, value in done.sums.items()})
             seconds = time.perf_counter() - done.started
             within = {"stage": objective.name, "steps": done.steps, "skipped": done.skipped, "seconds": seconds}
         state = scaler.state_dict() if scaler else {}
-        checkpoint = Checkpoint(history=self.history, tensors=tensors, scaler=state, within=within)
-        self.runtime.on_main(lambda: checkpoints.save(checkpoint))
+        if self.runtime.is_main:
+            self.checkpoints.hold(Checkpoint(history=self.history, tensors=tensors, scaler=state, within=within))
 
-    def _restore(
-        self, network: nn.Module, optimiser: torch.optim.Optimizer, objective: Objective, average: WeightAverage
-    ) -> _Progress | None:
-        if not (checkpoint := self.resumed) or checkpoint.stage != objective.name:
+    def _restore(self, network: nn.Module, step: Step) -> _Progress | None:
+        """Returns the progress of an unfinished epoch."""
+        if not (checkpoint := self.resumed) or checkpoint.stage != step.objective.name:
             return None
-        restore(checkpoint.tensors, network, optimiser, objective)
-        average.restore(section("average", checkpoint.tensors))
+        restore(checkpoint.tensors, network, step.optimiser, step.objective)
+        step.average.restore(section("average", checkpoint.tensors))
         if checkpoint.scaler and self.runtime.accelerator.scaler:
             self.runtime.accelerator.scaler.load_state_dict(checkpoint.scaler)
-        if not (within := checkpoint.within):
+        # Earlier releases cut an epoch into other batches, so it is begun again.
+        if not (within := checkpoint.within) or checkpoint.is_from_earlier_release:
             return None
+        for name, tally in section("tally", checkpoint.tensors).items():
+            step.objective.tallies()[name].restore(tally)
         saved = sorted(section("sum", checkpoint.tensors).items())
         sums = {name: value.to(self.runtime.device) * self.runtime.is_main for name, value in saved}
         return _Progress(within["steps"], within["skipped"], time.perf_counter() - within["seconds"], sums)

@@ -1,13 +1,16 @@
 """What the loop asks of an objective, and the batches that they exchange."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from cores_star.engine.average import WeightAverage
 from cores_star.engine.tally import Tally
+from cores_star.engine.views import Views, as_input
 from cores_star.settings.plan import OptimiserPlan
 
 _FEWEST_ROWS = 2  # BatchNorm cannot train on one
@@ -24,18 +27,36 @@ class Rows:
     """1, or 0 for padding."""
     total: int
     """The size of the whole batch, before sharding."""
-    shards: int = 1
+    room: int
+    """The most that a batch of its kind holds."""
 
-    def shard(self, number: int, shards: int) -> "Rows":
-        """Never empty, because every process must run the backward pass."""
+    def shard(self, number: int, shards: int, *, padded: bool = False) -> "Rows":
+        """Never empty, since every process takes every step. A `padded` one has its share of the `room` for a size."""
         chosen = torch.arange(self.total)[number::shards]
-        real = torch.ones(max(len(chosen), _FEWEST_ROWS))
+        real = torch.ones(max(-(-self.room // shards) if padded else len(chosen), _FEWEST_ROWS))
         real[len(chosen) :] = 0
         chosen = torch.cat([chosen, torch.arange(len(real) - len(chosen)) % self.total])
-        return Rows(self.index[chosen], self.draws[chosen], real, self.total, shards)
+        return Rows(self.index[chosen], self.draws[chosen], real, self.total, self.room)
 
 
 Batch = tuple[Rows, ...]
+"""Its parts, such as the clean and the corrupted one."""
+View = Callable[[Tensor, Tensor], Tensor]
+"""From indices and their draws to what the network is shown of them."""
+
+
+class Samples(NamedTuple):
+    """A shard of some rows, on the device."""
+
+    indices: Tensor
+    shares: Tensor
+    """Each one's share of the whole batch's mean. Padding has none."""
+    stored: tuple[Tensor, ...]
+
+    @property
+    def views(self) -> list[Tensor]:
+        """Those that the objective has asked for."""
+        return [as_input(view) for view in self.stored]
 
 
 @dataclass(frozen=True)
@@ -63,16 +84,20 @@ class Objective[EpochType: Epoch](ABC):
     name: str
     epochs: int
     optimiser: OptimiserPlan
+    views: Views
+    can_be_captured: ClassVar[bool] = False
+    """Whether `loss` reads nothing that changes but the epoch's floats and tensors, and tensors changed in place."""
 
     @abstractmethod
     def begin_epoch(self, number: int, generator: torch.Generator) -> EpochType:
         """Changes nothing, and gives the same in every process."""
 
-    def look_ahead(self, shards: list[Batch]) -> None:  # noqa: B027
-        """`loss` will be given these next. Preparing for them may save time, and changes no result."""
+    @abstractmethod
+    def views_of(self, part: int) -> tuple[View, ...]:
+        """Those that `loss` needs of this part of every batch."""
 
     @abstractmethod
-    def loss(self, network: nn.Module, batch: Batch, epoch: EpochType) -> Loss:
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: EpochType) -> Loss:
         """Must not wait for the device."""
 
     def end_epoch(self, network: nn.Module, epoch: EpochType) -> dict[str, float]:

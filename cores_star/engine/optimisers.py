@@ -46,7 +46,7 @@ class Muon(torch.optim.Optimizer):
                     # BatchNorm follows, so the norm changes no output; fixing it fixes the relative step size.
                     parameter.mul_(len(parameter) ** 0.5 / parameter.square().sum().sqrt())
                     update = _orthogonalised(update.flatten(1)).view(parameter.shape)
-                parameter.sub_(update, alpha=group["lr"])
+                parameter.sub_(update.to(parameter.dtype) * group["lr"])
 
 
 @dataclass(frozen=True)
@@ -58,28 +58,33 @@ class ParameterGroup:
     """Half of it, times the parameters' squared length, counts as part of the loss."""
 
 
-def build_optimiser(trained: list[ParameterGroup], config: OptimiserPlan) -> torch.optim.Optimizer:
+def build_optimiser(
+    trained: list[ParameterGroup], config: OptimiserPlan, *, captured: bool = False
+) -> torch.optim.Optimizer:
+    """Only PyTorch's fused optimisers take a learning rate that is on the device, as a `captured` step's is."""
+
     def penalise(*_: object) -> None:
         for group in trained:
             for parameter in group.parameters if group.penalty else ():
                 if parameter.grad is not None:
                     parameter.grad.add_(parameter.detach(), alpha=group.penalty)
 
-    optimiser = _optimiser(trained, config)
+    optimiser = _optimiser(trained, config, captured)
     optimiser.register_step_pre_hook(penalise)
     return optimiser
 
 
-def _optimiser(trained: list[ParameterGroup], config: OptimiserPlan) -> torch.optim.Optimizer:
+def _optimiser(trained: list[ParameterGroup], config: OptimiserPlan, captured: bool) -> torch.optim.Optimizer:
     rate, decay = config.learning_rate, config.weight_decay
     if config.kind == "adamw":
         groups: list[dict[str, Any]] = [
             {"params": group.parameters, "scale_free": True, "rate_factor": group.rate_factor} for group in trained
         ]
-        return torch.optim.AdamW(groups, rate, weight_decay=decay)
+        return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=captured or None, capturable=captured)
     parameters = [parameter for group in trained for parameter in group.parameters]
     if config.kind == "sgd":
-        return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=config.momentum > 0)
+        nesterov, fused = config.momentum > 0, captured or None
+        return torch.optim.SGD(parameters, rate, config.momentum, weight_decay=decay, nesterov=nesterov, fused=fused)
     matrices = [parameter for parameter in parameters if parameter.ndim == 2]
     classes = len(matrices[-1]) if matrices else 1  # with more classes, each row of the head gets less gradient
     filters = {"momentum": config.momentum, "orthogonal": True, "scale_free": True}
@@ -91,8 +96,9 @@ def _optimiser(trained: list[ParameterGroup], config: OptimiserPlan) -> torch.op
     return Muon(groups, rate)
 
 
-def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float, loss_scale: float) -> float:
-    """Divide by `loss_scale` wherever a larger gradient would mean a larger step. Returns the first group's rate."""
-    for group in optimiser.param_groups:
-        group["lr"] = rate * group.get("rate_factor", 1.0) / (1.0 if group.get("scale_free") else loss_scale)
-    return optimiser.param_groups[0]["lr"]
+def group_rates(optimiser: torch.optim.Optimizer, rate: float, loss_scale: float) -> list[float]:
+    """Divided by `loss_scale` wherever a larger gradient would mean a larger step."""
+    return [
+        rate * group.get("rate_factor", 1.0) / (1.0 if group.get("scale_free") else loss_scale)
+        for group in optimiser.param_groups
+    ]

@@ -1,4 +1,4 @@
-"""When to save within an epoch: now and then, and on a request to stop. All processes decide alike."""
+"""When to write a checkpoint: now and then, and on a request to stop. All processes decide alike."""
 
 import time
 

@@ -10,19 +10,19 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState, PartialState
 from accelerate.utils import (
-    DistributedDataParallelKwargs,
     GradientAccumulationPlugin,
     InitProcessGroupKwargs,
     broadcast,
     broadcast_object_list,
 )
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
 from cores_star.common.threads import default_threads
-from cores_star.settings.choices import FAST_NETWORKS, NETWORKS
+from cores_star.settings.choices import NETWORKS
 from cores_star.settings.config import Config
 
 
@@ -31,18 +31,44 @@ def has_gpu() -> bool:
     if forced_cpu or not torch.accelerator.is_available():
         return False
     # Processes cannot form a group on a Mac's GPU, but can on its CPU.
-    return not (torch.backends.mps.is_available() and int(os.environ.get("WORLD_SIZE") or 1) > 1)
+    return not (torch.backends.mps.is_available() and process_count() > 1)
+
+
+def has_cuda() -> bool:
+    return has_gpu() and torch.cuda.is_available()
+
+
+def has_bf16() -> bool:
+    if has_gpu():
+        return has_cuda() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def choose_precision(config: Config) -> str:
     if config.mixed_precision is not None:
         return config.mixed_precision
-    if (config.preset == "full" or config.model.fine_tune) and has_gpu() and torch.cuda.is_available():
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    # Only where it has been measured to pay: these networks spend their time in convolutions.
-    if config.model.name in FAST_NETWORKS and config.preset not in (None, "paper") and not has_gpu():
-        return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
-    return "no"
+    # A lone head is too little work to gain, and a user's network may not bear less precision.
+    if config.preset in (None, "paper") or config.model.kind in ("frozen", "custom"):
+        return "no"
+    return "bf16" if has_bf16() else "fp16" if has_cuda() else "no"
+
+
+def why_not_captured(config: Config) -> str | None:
+    if not has_cuda():
+        return "it needs a CUDA GPU"
+    if choose_precision(config) == "fp16":
+        return "with fp16, every step waits for the loss scaler"
+    return "--sync_batchnorm puts collectives inside the step" if config.sync_batchnorm else None
+
+
+def choose_capture(config: Config) -> bool:
+    """Another network's Python may do more than start kernels, and a graph would leave that out."""
+    wanted = config.model.name in NETWORKS if config.capture is None else config.capture
+    return wanted and not why_not_captured(config)
+
+
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE") or 1)
 
 
 class Runtime:
@@ -56,9 +82,6 @@ class Runtime:
             # The loop accumulates by itself, because it normalises by a count known only afterwards.
             gradient_accumulation_plugin=GradientAccumulationPlugin(num_steps=1),
             kwargs_handlers=[
-                DistributedDataParallelKwargs(
-                    broadcast_buffers=False, find_unused_parameters=config.model.name not in NETWORKS
-                ),
                 # The others wait while the main process audits millions of images, or a node fills its cache.
                 InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=12)),
             ],
@@ -69,6 +92,8 @@ class Runtime:
         if self.world_size != launched:
             raise _unconnected(launched)
         torch.set_num_threads(config.threads or default_threads())
+        if config.capture and (reason := why_not_captured(config)):
+            warn(f"--capture is ignored: {reason}.")
         if on_cpu:
             _warn_about_cpu_settings(precision, config.sync_batchnorm and self.world_size > 1)
         else:
@@ -96,10 +121,19 @@ class Runtime:
         """The main process's values, for results whose rounding may differ between machines."""
         return broadcast(tensor) if self.world_size > 1 else tensor
 
+    def total_all(self, tensors: list[Tensor]) -> None:
+        """In place."""
+        self._exchange(tensors, self.total)
+
     def share_all(self, tensors: list[Tensor]) -> None:
-        """In place, the main process's values."""
-        for tensor in tensors if self.world_size > 1 else ():
-            tensor.copy_(self.share(tensor.contiguous()))
+        """In place."""
+        self._exchange(tensors, self.share)
+
+    def _exchange(self, tensors: list[Tensor], collective: Callable[[Tensor], Tensor]) -> None:
+        """Each collective costs a wait for all processes, so the tensors of one type go in one."""
+        for kind in dict.fromkeys(tensor.dtype for tensor in tensors) if self.world_size > 1 else ():
+            alike = [tensor for tensor in tensors if tensor.dtype == kind]
+            torch._foreach_copy_(alike, _unflatten_dense_tensors(collective(_flatten_dense_tensors(alike)), alike))
 
     def on_main[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` in the main process alone. Every process gets its result or its error."""
@@ -141,7 +175,7 @@ def open_runtime(config: Config) -> Iterator[Runtime]:
 
 def _check_launch(on_cpu: bool) -> int:
     """The number of processes that the launcher started."""
-    launched = int(os.environ.get("WORLD_SIZE") or 1)
+    launched = process_count()
     if launched > 1 and not all(name in os.environ for name in ("RANK", "MASTER_ADDR", "MASTER_PORT")):
         raise _unconnected(launched)
     if on_cpu and platform.system() == "Linux" and os.environ.get("LOCAL_WORLD_SIZE") == str(launched):

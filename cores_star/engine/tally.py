@@ -22,5 +22,6 @@ class Tally:
 
     def collect(self) -> Tensor:
         """All processes' values, and a fresh start. With one visit an epoch, sums over zeros are exact."""
-        sums, self._sums = self._sums, torch.zeros_like(self._sums)
-        return self._runtime.total(sums)
+        sums = self.so_far()
+        self._sums.zero_()
+        return sums

@@ -13,24 +13,28 @@ from torch import Tensor
 
 from augment import Strong, Weak
 from augment.transfer import to_device
-from cores_star.engine.objective import Rows
 from cores_star.settings.config import AugmentConfig
 from cores_star.store.stacks import MOST_IN_MEMORY, DiskStack, Stack, chunks, stacked
 
 _MOST_LOADED = 2**31  # on its way to a GPU
 _BYTES_A_THREAD = 2**21
-_MOST_PREPARED = 2**26  # bytes of views
 
 
 class Views(Protocol):
+    """`weak` and `strong` give pixels as bytes, which `as_input` converts."""
+
     device: torch.device
     evaluation_batch: int
+    bytes_each: int
 
     def __len__(self) -> int: ...
     def plain(self, index: Tensor) -> Tensor: ...
-    def weak(self, rows: Rows) -> Tensor: ...
-    def strong(self, rows: Rows) -> Tensor: ...
-    def prepare_strong(self, upcoming: list[Rows]) -> None: ...
+    def weak(self, index: Tensor, draws: Tensor) -> Tensor: ...
+    def strong(self, index: Tensor, draws: Tensor) -> Tensor: ...
+
+
+def as_input(view: Tensor) -> Tensor:
+    return view if view.is_floating_point() else view / 255
 
 
 def augmentations(config: AugmentConfig, side: int) -> tuple[Weak, Strong]:
@@ -61,8 +65,7 @@ def _gather(values: Tensor | DiskStack, index: Tensor, device: torch.device) -> 
         rows = values.index_select(0, to_device(index, values.device))
     else:
         rows = _read(values, index.numpy())
-    # Only a copy from pinned memory runs beside the step before it.
-    return to_device(rows.pin_memory() if device.type == "cuda" and rows.is_cpu else rows, device)
+    return to_device(rows, device)
 
 
 def _read(values: DiskStack, index: np.ndarray) -> Tensor:
@@ -82,7 +85,7 @@ class PixelViews:
         self.device, self.images = device, _resident(images, device)
         self.evaluation_batch = evaluation_batch(images.shape[-2], images.shape[-1], device)
         self._weak, self._strong = augmentations(config, min(images.shape[-2:]))
-        self._prepared: dict[bytes, Tensor] = {}
+        self.bytes_each = math.prod(images.shape[1:])
 
     def __len__(self) -> int:
         return len(self.images)
@@ -93,25 +96,11 @@ class PixelViews:
     def plain(self, index: Tensor) -> Tensor:
         return self.read(index) / 255
 
-    def weak(self, rows: Rows) -> Tensor:
-        return self._weak(self.read(rows.index), draws=rows.draws) / 255
+    def weak(self, index: Tensor, draws: Tensor) -> Tensor:
+        return self._weak(self.read(index), draws=draws)
 
-    def strong(self, rows: Rows) -> Tensor:
-        views = self._prepared.pop(_key(rows), None)
-        return (self._strong(self.read(rows.index), draws=rows.draws) if views is None else views) / 255
-
-    def prepare_strong(self, upcoming: list[Rows]) -> None:
-        """In one call, since each Kornia operation has a fixed cost that a batch of small pictures does not repay."""
-        self._prepared, sizes = {}, [len(rows.index) for rows in upcoming]
-        if 0 < sum(sizes) * math.prod(self.images.shape[1:]) <= _MOST_PREPARED:
-            index, draws = torch.cat([rows.index for rows in upcoming]), torch.cat([rows.draws for rows in upcoming])
-            views = self._strong(self.read(index), draws=draws).split(sizes)
-            self._prepared = dict(zip(map(_key, upcoming), views, strict=True))
-
-
-def _key(rows: Rows) -> bytes:
-    """All that their views depend on."""
-    return rows.index.numpy().tobytes() + rows.draws.numpy().tobytes()
+    def strong(self, index: Tensor, draws: Tensor) -> Tensor:
+        return self._strong(self.read(index), draws=draws)
 
 
 class FeatureViews:
@@ -120,7 +109,7 @@ class FeatureViews:
     evaluation_batch = 8192
 
     def __init__(self, features: Stack, device: torch.device) -> None:
-        self.device, self.stored = device, features
+        self.device, self.stored, self.bytes_each = device, features, 4 * math.prod(features.shape[1:])
 
     @torch.no_grad()
     def mapped(self, function: Callable[[Tensor], Tensor]) -> "FeatureViews":
@@ -141,11 +130,7 @@ class FeatureViews:
     def plain(self, index: Tensor) -> Tensor:
         return _gather(self._features, index, self.device)
 
-    def weak(self, rows: Rows) -> Tensor:
-        return self.plain(rows.index)
+    def weak(self, index: Tensor, draws: Tensor) -> Tensor:
+        return self.plain(index)
 
-    def strong(self, rows: Rows) -> Tensor:
-        return self.plain(rows.index)
-
-    def prepare_strong(self, upcoming: list[Rows]) -> None:
-        """There is nothing to make."""
+    strong = weak

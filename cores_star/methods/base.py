@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from augment.transfer import to_device
 from cores_star.data.dataset import TrainingData
 from cores_star.engine.batching import cut, shuffled
 from cores_star.engine.evaluation import per_image
 from cores_star.engine.inputs import Inputs
 from cores_star.engine.loop import Trainer
-from cores_star.engine.objective import Batch, Epoch, Objective, Rows
+from cores_star.engine.objective import Batch, Epoch, Objective, View
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import Views
 from cores_star.labels.posterior import UNLABELLED, LabelPosterior
@@ -159,16 +158,8 @@ class LabelledObjective[EpochType: Epoch](Objective[EpochType]):
     def shuffled_batches(self, generator: torch.Generator) -> list[Batch]:
         return [(rows,) for rows in cut(shuffled(self.labelled, generator), self.plan.sieve.batch_size, generator)]
 
-    def labelled_views(self, rows: Rows) -> Tensor:
-        return self.views.strong(rows) if self.plan.sieve.strong_views else self.views.weak(rows)
-
-    def look_ahead(self, shards: list[Batch]) -> None:
-        if self.plan.sieve.strong_views:
-            self.views.prepare_strong([shard[0] for shard in shards])
-
-    def on_device(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """The rows' indices, and each one's share of the batch mean."""
-        return to_device(rows.index, self.device), to_device(rows.real / rows.total, self.device)
+    def views_of(self, part: int) -> tuple[View, ...]:
+        return (self.views.strong if self.plan.sieve.strong_views else self.views.weak,)
 
 
 def posterior_state(posterior: LabelPosterior) -> dict[str, Tensor]:

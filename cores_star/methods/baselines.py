@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.engine.objective import Epoch, Loss, Samples
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import LabelledObjective, Session
 from cores_star.methods.cores.losses import cross_entropy
@@ -20,14 +20,17 @@ class Supervised(LabelledObjective[Epoch]):
     def begin_epoch(self, number: int, generator: torch.Generator) -> Epoch:
         return Epoch(number=number, batches=self.shuffled_batches(generator))
 
-    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
-        (rows,) = batch
-        index, shares = self.on_device(rows)
-        logits = network(self.labelled_views(rows)).float()
-        return Loss((self.sample_losses(logits, self.labels[index]) * shares).sum(), {})
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: Epoch) -> Loss:
+        (samples,) = batch
+        logits = network(*samples.views).float()
+        return Loss((self.sample_losses(logits, self.labels[samples.indices]) * samples.shares).sum(), {})
 
 
-class _Adjusted(Supervised):
+class _CrossEntropy(Supervised):
+    can_be_captured = True
+
+
+class _Adjusted(_CrossEntropy):
     def logit_shift(self) -> Tensor:
         """`-log` of the labels' frequencies."""
         counts = self.session.labels[self.labelled].bincount(minlength=self.session.classes) + 1
@@ -35,7 +38,7 @@ class _Adjusted(Supervised):
 
 
 def ce(session: Session) -> LabelPosterior:
-    session.fit(Supervised(session))
+    session.fit(_CrossEntropy(session))
     return session.judge()
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.engine.objective import Epoch, Loss, Samples
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
@@ -33,11 +33,9 @@ class CoTeaching(Supervised):
         super().__init__(session)
         self.epochs = math.ceil(self.epochs / 2)
 
-    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
-        index, shares = self.on_device(batch[0])
-        first, second = (
-            cross_entropy(logits, self.labels[index]) for logits in network((self.labelled_views(batch[0]),) * 2)
-        )
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: Epoch) -> Loss:
+        index, shares = batch[0].indices, batch[0].shares
+        first, second = (cross_entropy(logits, self.labels[index]) for logits in network(tuple(batch[0].views * 2)))
         kept = kept_share(epoch.number, self.epochs, self.plan.assumed_noise)
         return Loss(exchanged_loss(first, second, shares, kept) + exchanged_loss(second, first, shares, kept), {})
 

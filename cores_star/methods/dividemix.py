@@ -1,6 +1,6 @@
 """DivideMix: Li, Socher and Hoi, ICLR 2020. Each of two networks divides the data for the other's MixMatch training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from cores_star.engine.batching import cut, cycled
 from cores_star.engine.evaluation import per_image
-from cores_star.engine.objective import Batch, Epoch, Loss, Rows
+from cores_star.engine.objective import Epoch, Loss, Samples, View
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
 from cores_star.methods.baselines import Supervised
@@ -73,36 +73,33 @@ class DivideMix(Supervised):
         batches = zip(*(cut(cycled(rows, count, generator), size, generator) for rows in parts), strict=True)
         return _Epoch(number=number, batches=list(batches), trust=self.trust.to(self.device))
 
-    def look_ahead(self, shards: list[Batch]) -> None:
-        """It has weak views only, as in its paper."""
+    def views_of(self, part: int) -> tuple[View, ...]:
+        """Two weak ones, as in its paper. A weak view uses the first three draws only, so later ones make another."""
+        return self.views.weak, lambda index, draws: self.views.weak(index, draws.roll(-3, 1))
 
-    def _two_views(self, rows: Rows) -> Tensor:
-        # A weak view uses the first three draws only, so later ones make another.
-        return torch.cat([self.views.weak(rows), self.views.weak(replace(rows, draws=rows.draws.roll(-3, 1)))])
-
-    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: Epoch) -> Loss:
         if not isinstance(epoch, _Epoch):
-            index, shares = self.on_device(batch[0])
-            both = network((self.views.weak(batch[0]),) * 2)
+            index, shares = batch[0].indices, batch[0].shares
+            both = network((batch[0].views[0],) * 2)
             return Loss(torch.stack([cross_entropy(logits, self.labels[index]) * shares for logits in both]).sum(), {})
-        views = [self._two_views(rows) for rows in batch]
+        views = [torch.cat(samples.views) for samples in batch]
         with torch.no_grad():
             seen = network(tuple(torch.cat([views[2 * own], views[1], views[3]]) for own in (0, 1)))
         sizes = [len(views[0]), len(views[1]), len(views[3])]
         means = [[part.softmax(1).unflatten(0, (2, -1)).mean(0) for part in logits.split(sizes)] for logits in seen]
         inputs, targets = [], []
         for own in (0, 1):
-            index = self.on_device(batch[2 * own])[0]
+            index = batch[2 * own].indices
             given = F.one_hot(self.labels[index].clamp(min=0), self.session.classes).float()
             refined = sharpened(means[own][0].lerp(given, epoch.trust[own, index, None]))
             guessed = sharpened((means[0][1 + own] + means[1][1 + own]) / 2)
             both = torch.cat(views[2 * own : 2 * own + 2])
-            mix = Mixup(len(both), _ALPHA, batch[2 * own])
+            mix = Mixup(len(both), _ALPHA)
             inputs.append(mix(both))
             targets.append(mix(torch.cat([refined, refined, guessed, guessed])))
         weight = _UNLABELLED_WEIGHT * min((epoch.number - self.warm_up + 0.5) / self.ramp, 1)
         losses = [mixmatch_loss(*pair, sizes[0], weight) for pair in zip(network(tuple(inputs)), targets, strict=True)]
-        return Loss(torch.stack(losses).sum() * self.on_device(batch[0])[1].sum(), {})
+        return Loss(torch.stack(losses).sum() * batch[0].shares.sum(), {})
 
     def end_epoch(self, network: nn.Module, epoch: Epoch) -> dict[str, float]:
         if self.warm_up <= epoch.number + 1 < self.epochs:

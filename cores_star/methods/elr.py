@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cores_star.common.errors import CoresStarError
-from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.engine.objective import Epoch, Loss, Samples
 from cores_star.engine.tally import Tally
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import Session
@@ -21,6 +21,8 @@ def elr_losses(logits: Tensor, labels: Tensor, targets: Tensor, strength: float)
 
 
 class Elr(Supervised):
+    can_be_captured = True
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         if len(self.labels) * session.classes > _MOST_TARGETS:
@@ -33,9 +35,9 @@ class Elr(Supervised):
         self.targets = torch.zeros(len(self.labels), session.classes, device=self.device)
         self._updated = Tally(session.runtime, self.targets.shape, self.device)
 
-    def loss(self, network: nn.Module, batch: Batch, epoch: Epoch) -> Loss:
-        index, shares = self.on_device(batch[0])
-        logits = network(self.labelled_views(batch[0])).float()
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: Epoch) -> Loss:
+        index, shares = batch[0].indices, batch[0].shares
+        logits = network(*batch[0].views).float()
         targets = logits.detach().softmax(1).lerp(self.targets[index], self.momentum)
         self._updated.add(index, targets * (shares > 0)[:, None])
         fit = (cross_entropy(logits.detach(), self.labels[index]) * shares).sum()
@@ -43,7 +45,7 @@ class Elr(Supervised):
         return Loss(total, {"loss_cross_entropy": fit})
 
     def end_epoch(self, network: nn.Module, epoch: Epoch) -> dict[str, float]:
-        self.targets = self._updated.collect()
+        self.targets.copy_(self._updated.collect())
         return {}
 
     def state(self) -> dict[str, Tensor]:

@@ -50,7 +50,7 @@ class _RescoredByFeatures(Partition):
 
     def __init__(self, session: Session, split: LabelPosterior, inputs: FrozenInputs, shift: Tensor) -> None:
         super().__init__(session, split)
-        self.split, self.inputs, self.shift = split, inputs, shift
+        self.inputs, self.shift = inputs, shift
         self.settings = session.plan.consistency
         self._learn_from(split)
         times = self.settings.reviews if session.rule.examine else 0
@@ -85,6 +85,8 @@ class _RescoredByFeatures(Partition):
 
 class _Guarded(Consistency):
     """Stage two with a fold held aside, on which it is compared with the frozen head."""
+
+    can_be_captured = False  # each re-scoring replaces the soft labels
 
     def __init__(
         self, session: Session, partition: Partition, weight: float | None, head: HeadChoice, frozen: Classifier
@@ -144,7 +146,7 @@ class _Guarded(Consistency):
 
 def _without(rows: Rows, aside: Tensor) -> Rows:
     kept = ~aside[rows.index]
-    return Rows(rows.index[kept], rows.draws[kept], rows.real[kept], int(kept.sum()))
+    return Rows(rows.index[kept], rows.draws[kept], rows.real[kept], int(kept.sum()), rows.room)
 
 
 def _keep_statistics(backbone: nn.Module, inputs: object) -> None:

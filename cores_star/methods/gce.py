@@ -16,6 +16,8 @@ def gce_losses(logits: Tensor, labels: Tensor, q: float = _Q) -> Tensor:
 
 
 class Gce(Supervised):
+    can_be_captured = True
+
     def sample_losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         return gce_losses(logits, labels)
 

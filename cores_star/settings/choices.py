@@ -34,7 +34,6 @@ NETWORKS = {
     "resnet18": Entry("resnet18", "cores_star.models.resnet:resnet18", _FROM_SCRATCH),
     "resnet34": Entry("resnet34", "cores_star.models.resnet:resnet34", _FROM_SCRATCH),
 }
-FAST_NETWORKS = ("fastnet", "fastresnet")
 MODEL_KINDS = NETWORKS | {
     CUSTOM_MODEL: Entry("your own network", reads=_FROM_SCRATCH),
     "backbone": Entry("a backbone that is trained whole", reads=(*_FROM_SCRATCH, "model.input_size")),

@@ -339,18 +339,20 @@ class Config(Section):
     split: str | None = None
     """Run stage two alone, from a split.npz or the authors' *_noise_pred.npy."""
     mixed_precision: Literal["no", "fp16", "bf16"] | None = None
-    """None: the launcher's choice. Failing that, bf16 or fp16 for the full preset and fine-tuning on a GPU, and bf16
-    for fastnet and fastresnet on a CPU that has it."""
+    """None: the launcher's choice. Failing that, bf16 where the device has it, and fp16 on an older GPU; but no for
+    the paper preset, a frozen backbone's head and your own network."""
     accumulation: int = 1
     """Cut each batch into this many parts to save memory."""
     sync_batchnorm: bool = False
     """Share BatchNorm statistics between GPUs."""
+    capture: bool | None = None
+    """Record the training step as a CUDA graph, which then runs without Python. None: for the built-in networks."""
     compile: bool = False
     """Train through torch.compile."""
     threads: int | None = None
     """CPU threads per process. None: all cores, shared between the processes."""
-    checkpoint_seconds: float = 120.0
-    """How often a long epoch is saved before its end."""
+    checkpoint_seconds: float = 100.0
+    """How often a checkpoint is written."""
     log_with: str = "tensorboard"
     """Trackers that Accelerate knows, such as mlflow or wandb, separated by commas. TensorBoard's log stays."""
     data: DataConfig = field(default_factory=DataConfig)

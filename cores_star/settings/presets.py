@@ -27,9 +27,9 @@ PRESETS: dict[Preset, Settings] = {
     },
     "full": {
         "data": {"image_size": 64},
-        "model": {"name": "resnet34"},
+        "model": {"name": "fastresnet", "width": 128},
         "augment": {"policy": "autoaugment", "padding": 0.125, "cutout": 0.5},
-        "sieve": {"epochs": 20, "strong_views": True},
+        "sieve": {"epochs": 20, "batch_size": 512, "strong_views": True},
         "consistency": {"epochs": 200, "reviews": 50, "strong_clean": True},
     },
     # The authors' settings, with every addition off. They are not scaled, and suit no other optimiser.
@@ -110,7 +110,7 @@ _BETA = 0.3  # a stronger regulariser makes hard images look mislabelled, which 
 
 _STAGES = ("sieve", "consistency")
 _EPOCHS = ("sieve.epochs", "consistency.epochs")
-_SCALED = (*_EPOCHS, "consistency.tolerance")
+_SCALED = (*_EPOCHS, "sieve.batch_size", "consistency.tolerance")
 _USUAL_IMAGES, _USUAL_BATCH, _FEWEST_STEPS_AN_EPOCH = 50_000, 256, 20
 _MOST_POOLED = 100_000  # all the features to choose from take seven times the room
 
@@ -137,15 +137,18 @@ def preset_settings(preset: Preset, chosen: Settings) -> Settings:
     return {name: value for name, value in settings.items() if name not in _SCALED}
 
 
-def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, machine: Settings) -> Plan:
+def scaled_to_data(
+    config: Config, images: int, unlabelled: int, classes: int, machine: Settings, processes: int
+) -> Plan:
     """Fill in what is still open. `images` counts the labelled ones, and `machine` holds what the hardware decides.
 
     A small set gets smaller batches and up to twice the epochs, or it would see too few steps. It is memorised
-    sooner, so it also gets a tighter sieve.
+    sooner, so it also gets a tighter sieve. Each of several `processes` gets a whole batch, if the set allows.
     """
     preset = flatten(PRESETS[config.preset or "fast"])
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
-    batch_size = min(max(images // _FEWEST_STEPS_AN_EPOCH, 16), _USUAL_BATCH)
+    usual_batch = preset.get("sieve.batch_size", _USUAL_BATCH)
+    batch_size = min(max(images // _FEWEST_STEPS_AN_EPOCH, 16), usual_batch * processes)
     tolerance = preset.get("consistency.tolerance", USUAL_TOLERANCE)
     derived: Settings = machine | {name: round(preset[name] * stretch) for name in _EPOCHS}
     derived |= {
@@ -162,7 +165,10 @@ def scaled_to_data(config: Config, images: int, unlabelled: int, classes: int, m
     settings = settings_of(config)
     for number, stage in enumerate(_STAGES):
         kind = settings[f"{stage}.optimiser.kind"]
-        factor = 1 if kind == "muon" else math.sqrt(batch_size / _USUAL_BATCH)  # Muon's steps have a fixed length
+        # The rate follows the batch, unless the user has fixed that. Muon's steps have a fixed length, so only
+        # having fewer of them than the preset's calls for longer ones.
+        batch = batch_size if settings[f"{stage}.batch_size"] is None else min(batch_size, usual_batch)
+        factor = math.sqrt(max(batch / usual_batch, 1) if kind == "muon" else batch / _USUAL_BATCH)
         derived[f"{stage}.optimiser.learning_rate"] = round(factor * _LEARNING_RATES[kind][number], 5)
         derived[f"{stage}.optimiser.weight_decay"] = 0.0
     plan = build_plan(settings | {name: value for name, value in derived.items() if settings[name] is None})

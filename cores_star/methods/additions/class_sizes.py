@@ -42,7 +42,7 @@ def aligning_shift(logits: Tensor, sizes: Tensor) -> Tensor:
 
     It is found by Sinkhorn's iteration, which normalises the rows and the columns in turn.
     """
-    probabilities, wanted = logits.double().softmax(1) + 1e-30, sizes.double().clamp(min=1e-3)
+    probabilities, wanted = logits.double().softmax(1) + 1e-30, sizes.double().to(logits.device).clamp(min=1e-3)
     factors = torch.ones_like(wanted)
     for _ in range(_SINKHORN_STEPS):
         factors = wanted / (probabilities.T @ (1 / (probabilities @ factors)))

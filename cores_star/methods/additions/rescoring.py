@@ -58,20 +58,20 @@ class Rescored(Partition):
         # A wide tolerance is for a network that underfits, and would be undone by strict limits.
         self.limits = kept_limits(split, self.sizes, USUAL_TOLERANCE / max(self.settings.tolerance, USUAL_TOLERANCE))
         self.epochs = rescoring_epochs(self.settings.epochs, self.settings.reviews)
-        self._take(
-            _Scoring(
-                margins=torch.zeros(0),
-                shift=torch.zeros(session.classes),
-                target_shift=torch.zeros(session.classes),
-                log_likelihoods=label_log_likelihoods(label_counts(split, session.classes)),
-            )
+        self.scoring = _Scoring(
+            margins=torch.zeros(0),
+            shift=torch.zeros(session.classes),
+            target_shift=torch.zeros(session.classes),
+            log_likelihoods=label_log_likelihoods(label_counts(split, session.classes)),
         )
+        self.target_shift = self.scoring.target_shift.to(self.device, copy=True)
+        self.log_likelihoods = self.scoring.log_likelihoods.to(self.device, copy=True)
 
     def _take(self, scoring: _Scoring) -> None:
+        """In place, since a captured step reads them."""
         self.scoring = scoring
-        self.target_shift, self.log_likelihoods = (
-            part.to(self.device) for part in (scoring.target_shift, scoring.log_likelihoods)
-        )
+        self.target_shift.copy_(scoring.target_shift)
+        self.log_likelihoods.copy_(scoring.log_likelihoods)
 
     def target_logits(self, weak_logits: Tensor, index: Tensor) -> Tensor:
         evidence = self.settings.label_weight * self.log_likelihoods[self.labels[index]]
@@ -90,24 +90,25 @@ class Rescored(Partition):
         self._take(scoring)
 
     def _score(self, logits: Stack) -> tuple[Tensor, _Scoring]:
-        data, labels = self.session.data, self.session.labels.clamp(min=0)
+        """All that has a number for each image and class is computed on the device."""
+        data, labels = self.session.data, self.labels.clamp(min=0)
         labelled, (shift, target_shift) = torch.from_numpy(data.labelled), self._alignment(logits)
 
         def aligned(rows: slice) -> Tensor:
-            return torch.as_tensor(logits[rows]) + shift
+            return torch.as_tensor(logits[rows]).to(self.device) + shift.to(self.device)
 
-        newest = torch.cat([margins(aligned(rows), labels[rows]) for rows in chunks(logits)]) * labelled
+        newest = torch.cat([margins(aligned(rows), labels[rows]) for rows in chunks(logits)]).cpu() * labelled
         earlier = self.scoring.margins
         running = earlier.lerp(newest, _NEWEST_SHARE) if len(earlier) else newest
         clean = torch.zeros_like(labelled)
-        clean[labelled] = self._kept(running[labelled], labels[labelled])
+        clean[labelled] = self._kept(running[labelled], self.session.labels[labelled])
         clean |= torch.tensor(data.trusted)
 
-        counts = torch.zeros(data.classes, data.classes)
+        counts, is_clean = torch.zeros(data.classes, data.classes, device=self.device), clean[:, None].to(self.device)
         for rows in chunks(logits):
-            classes = torch.where(clean[rows, None], F.one_hot(labels[rows], data.classes), aligned(rows).softmax(1))
-            counts.index_add_(0, labels[rows], classes * labelled[rows, None])
-        likelihoods = label_log_likelihoods(counts)
+            classes = torch.where(is_clean[rows], F.one_hot(labels[rows], data.classes), aligned(rows).softmax(1))
+            counts.index_add_(0, labels[rows], classes * (self.labels[rows, None] >= 0))
+        likelihoods = label_log_likelihoods(counts.cpu())
         return clean, _Scoring(margins=running, shift=shift, target_shift=target_shift, log_likelihoods=likelihoods)
 
     def _alignment(self, logits: Stack) -> tuple[Tensor, Tensor]:
@@ -116,7 +117,9 @@ class Rescored(Partition):
             return torch.zeros(logits.shape[1]), torch.zeros(logits.shape[1])
         rows = np.random.default_rng(0).permutation(np.flatnonzero(self.session.data.labelled))
         sample = torch.as_tensor(logits[np.sort(rows[: _MOST_ALIGNED_CELLS // logits.shape[1]])])
-        return aligning_shift(sample, self.sizes), aligning_shift(sample / self.settings.temperature, self.sizes)
+        sample = sample.to(self.device) if self.device.type == "cuda" else sample  # a Mac's GPU has no float64
+        shift, target_shift = (aligning_shift(sample / scale, self.sizes) for scale in (1, self.settings.temperature))
+        return shift.cpu(), target_shift.cpu()
 
     def _kept(self, scores: Tensor, labels: Tensor) -> Tensor:
         if not self.session.plan.sieve.class_thresholds:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.engine.objective import Epoch, Loss, Samples
 from cores_star.engine.schedules import epochs_in, milestone
 from cores_star.engine.tally import Tally
 from cores_star.labels.posterior import UNLABELLED, LabelPosterior
@@ -35,12 +35,12 @@ class SieveEpoch(Epoch):
     prior: Tensor
     """The frequencies of the labels that the last epoch kept."""
     thresholds: Tensor
-    sieving: bool
-    """False during the warm-up, when every sample is kept."""
+    """Infinite during the warm-up, when every sample is kept."""
 
 
 class Sieve(LabelledObjective[SieveEpoch]):
     name = "sieve"
+    can_be_captured = True
 
     def __init__(self, session: Session, thresholds_of: Thresholds | None = None) -> None:
         """Without `thresholds_of`, every threshold is the paper's 0."""
@@ -57,25 +57,25 @@ class Sieve(LabelledObjective[SieveEpoch]):
         beta = beta_at(number, self.plan.sieve)
         frequencies = label_prior(self.session.labels.clamp(min=0), self.session.classes, self.kept)
         prior = frequencies**self.plan.sieve.prior_power
+        is_warm_up = number < milestone(self.plan.sieve.start, self.epochs)
         return SieveEpoch(
             number=number,
             batches=self.shuffled_batches(generator),
-            beta=beta,
+            beta=float(beta),
             prior=(prior / prior.sum().clamp(min=1e-12)).to(self.device),
-            thresholds=self.thresholds.to(self.device),
-            sieving=number >= milestone(self.plan.sieve.start, self.epochs),
+            thresholds=(self.thresholds + (torch.inf if is_warm_up else 0)).to(self.device),
             loss_scale=1 + beta,  # the authors divide the learning rate by this
         )
 
-    def loss(self, network: nn.Module, batch: Batch, epoch: SieveEpoch) -> Loss:
-        (rows,) = batch
-        index, shares = self.on_device(rows)
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: SieveEpoch) -> Loss:
+        (samples,) = batch
+        index, shares = samples.indices, samples.shares
         labels, real = self.labels[index], shares > 0
-        logits = network(self.labelled_views(rows)).float()
+        logits = network(*samples.views).float()
 
         scores = sieve_scores(logits, labels)
         passes = (scores <= epoch.thresholds[labels]) | self._trusted[index]
-        keep = (passes & real if epoch.sieving else real).float()
+        keep = (passes & real).float()
         self._visit_scores.add(index, scores * real)
         self._visit_kept.add(index, keep)
 

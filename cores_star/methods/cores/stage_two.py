@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import compress
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from cores_star.engine.average import WeightAverage
 from cores_star.engine.batching import cut, cycled, stratified
-from cores_star.engine.objective import Batch, Epoch, Loss
+from cores_star.engine.objective import Epoch, Loss, Samples, View
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.base import LabelledObjective, Session, posterior_state, restored_posterior
 from cores_star.methods.cores.losses import consistency_loss, cross_entropy
@@ -31,7 +30,7 @@ class Partition:
     """Which images are clean, and what the others learn. In the paper the split stays, and the weak view teaches."""
 
     def __init__(self, session: Session, split: LabelPosterior) -> None:
-        self.session, self.posterior = session, split
+        self.session, self.split, self.posterior = session, split, split
 
     def corrupted(self, epoch: int) -> np.ndarray:
         """A mask of the images that the consistency loss trains on."""
@@ -61,6 +60,7 @@ class ConsistencyEpoch(Epoch):
 
 class Consistency(LabelledObjective[ConsistencyEpoch]):
     name = "consistency"
+    can_be_captured = True
 
     def __init__(self, session: Session, partition: Partition, weight: float | None) -> None:
         """Without a `weight`, it follows from the corrupted share."""
@@ -68,25 +68,28 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
         self.epochs, self.optimiser = self.plan.consistency.epochs, self.plan.consistency.optimiser
         self.partition, self.weight = partition, weight
         self.average = WeightAverage(session.network, self.optimiser.average)
+        self.split_share = float((~partition.split.clean).mean())
 
-    def loss(self, network: nn.Module, batch: Batch, epoch: ConsistencyEpoch) -> Loss:
+    def views_of(self, part: int) -> tuple[View, ...]:
+        of_clean = self.views.strong if self.plan.consistency.strong_clean else self.views.weak
+        return ((of_clean,), (self.views.weak, self.views.strong))[part]
+
+    def loss(self, network: nn.Module, batch: tuple[Samples, ...], epoch: ConsistencyEpoch) -> Loss:
         clean, corrupted = batch[0], batch[1] if len(batch) > 1 else None
-        clean_views = self.views.strong(clean) if self.plan.consistency.strong_clean else self.views.weak(clean)
+        (clean_views,) = clean.views
         if corrupted is None:
             clean_logits, consistency = network(clean_views), clean_views.new_zeros(())
         else:
-            weak_views, strong_views = self.views.weak(corrupted), self.views.strong(corrupted)
+            weak_views, strong_views = corrupted.views
             if (teacher := self.average.network) is None:
                 clean_logits, strong_logits, weak_logits = _one_pass(network, clean_views, strong_views, weak_views)
             else:
                 clean_logits, strong_logits = _one_pass(network, clean_views, strong_views)
                 with torch.no_grad(), self.session.runtime.accelerator.autocast():
                     weak_logits = teacher(weak_views)
-            index, shares = self.on_device(corrupted)
-            targets = self.partition.target_logits(weak_logits.float(), index)
-            consistency = (consistency_loss(targets, strong_logits) * shares).sum()
-        index, shares = self.on_device(clean)
-        fit = (cross_entropy(clean_logits, self.labels[index]) * shares).sum()
+            targets = self.partition.target_logits(weak_logits.float(), corrupted.indices)
+            consistency = (consistency_loss(targets, strong_logits) * corrupted.shares).sum()
+        fit = (cross_entropy(clean_logits, self.labels[clean.indices]) * clean.shares).sum()
         return Loss(fit + epoch.weight * consistency, {"loss_cross_entropy": fit, "loss_consistency": consistency})
 
     def begin_epoch(self, number: int, generator: torch.Generator) -> ConsistencyEpoch:
@@ -100,13 +103,11 @@ class Consistency(LabelledObjective[ConsistencyEpoch]):
             size = min(size, len(clean))
             # The paper has no unlabelled images, and a batch of its size would hardly see a large number of them.
             unlabelled = unlabelled_per_labelled(len(self.labelled), len(self.labels) - len(self.labelled))
-            size = max(corrupted_batch_size(size, share), math.ceil(size * unlabelled))
+            # A captured step has one shape, so there the size follows the split. The weight follows re-scoring.
+            sized_for = self.split_share if self.plan.capture else share
+            size = max(corrupted_batch_size(size, sized_for), math.ceil(size * unlabelled), 1)
             parts.append(cut(cycled(corrupted, size * len(parts[0]), generator), size, generator))
-        return ConsistencyEpoch(number=number, batches=list(zip(*parts, strict=True)), weight=weight)
-
-    def look_ahead(self, shards: list[Batch]) -> None:
-        is_strong = self.plan.consistency.strong_clean, True
-        self.views.prepare_strong([rows for shard in shards for rows in compress(shard, is_strong)])
+        return ConsistencyEpoch(number=number, batches=list(zip(*parts, strict=True)), weight=float(weight))
 
     def end_epoch(self, network: nn.Module, epoch: ConsistencyEpoch) -> dict[str, float]:
         kept_share = int(self.partition.posterior.clean.sum()) / len(self.labelled)
