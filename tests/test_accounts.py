@@ -49,7 +49,8 @@ def test_json_lines_label_the_images_of_batch_folders():
 
 def test_a_label_column_is_never_ignored_and_bare_ids_are_found_in_subfolders():
     lay("set/part_1/a.jpg", "set/part_2/b.jpg", **{"set/lesions.csv": "lesion,image_id,dx\n7,a,mel\n8,b,nv\n"})
-    assert "lesions.csv names these images" in listing_of().warnings[0]
+    with pytest.raises(CoresStarError, match="lesions.csv names these images"):
+        listing_of()
     assert pairs(listing_of(label_column="dx")) == {"part_1/a.jpg": "mel", "part_2/b.jpg": "nv"}
     with pytest.raises(CoresStarError, match="'diagnosis'"):
         listing_of(label_column="diagnosis")

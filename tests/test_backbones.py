@@ -1,6 +1,7 @@
 """Checkpoints of unusual kinds: the saved model gives the run's own features, or the backbone is refused."""
 
 import json
+import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -8,15 +9,17 @@ import numpy as np
 import pytest
 import torch
 import transformers as tf
-from helpers import coloured_images
+from helpers import coloured_images, frozen, refusal, run_recipe
 from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from cores_star import CoresStarError, load_model
 from cores_star.data.sources.in_memory import from_memory
 from cores_star.models import backbones
 from cores_star.models.building import build_classifier
 from cores_star.models.classifier import save_model
+from cores_star.models.pooling import innermost_blocks
 from cores_star.run.resolve import resolve_run
 
 SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
@@ -87,11 +90,31 @@ def test_a_backbone_without_a_class_token_sees_the_whole_picture():
     torch.testing.assert_close(body(preprocess(BATCH)), tokens.mean(1))
 
 
-def test_only_a_hub_that_is_out_of_reach_means_training_from_scratch(monkeypatch):
+def test_a_failed_download_is_blamed_on_its_cause(monkeypatch):
     def failing_with(error):
         monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
         return backbones.unavailable("nobody/nothing")
 
     assert "out of reach" in failing_with(LocalEntryNotFoundError("offline"))
+    assert "broke off (peer closed" in failing_with(OSError("peer closed connection"))
     with pytest.raises(CoresStarError, match="No space left.*HF_HOME"):
         failing_with(OSError(28, "No space left on device"))
+
+
+@pytest.mark.parametrize(
+    ("name", "blocks"), [("convnext_atto", 12), ("resnet50", 16), ("regnetx_002", 13), ("test_vit", 6)]
+)
+def test_fine_tuning_counts_the_innermost_blocks(name, blocks):
+    import timm
+
+    with torch.device("meta"):
+        assert len(innermost_blocks(timm.create_model(name, num_classes=0))) == blocks
+
+
+def test_a_run_does_not_resume_on_other_weights(tiny_vit, photos, capsys):
+    home = shutil.copytree(tiny_vit, Path("vit").absolute())
+    (run_recipe("images", *frozen(home, photos)) / "metrics.json").unlink()
+    weights = load_file(home / "model.safetensors")
+    save_file({name: 1.5 * value for name, value in weights.items()}, home / "other", {"format": "pt"})
+    (home / "other").replace(home / "model.safetensors")
+    assert "are not those that it started with" in refusal(capsys, "images", "--resume")

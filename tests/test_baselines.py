@@ -5,9 +5,8 @@ import math
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe
-from stepping import prepare
+from stepping import first_step, prepare
 
-from cores_star.engine.batching import cut
 from cores_star.methods.co_teaching import exchanged_loss, kept_share
 from cores_star.methods.dividemix import clean_probability, mixmatch_loss, sharpened
 from cores_star.methods.elr import elr_losses
@@ -65,17 +64,20 @@ def test_peers_that_would_start_equal_are_made_to_differ():
 
 
 def test_mixup_pairs_inputs_and_targets_alike():
-    rows = cut(torch.arange(8), 8, torch.Generator().manual_seed(0))[0]
-    shares = Mixup(8, 1.0, rows)(torch.eye(8))
+    torch.manual_seed(0)
+    mix = Mixup(8, 1.0)
+    shares = mix(torch.eye(8))
     images = torch.rand(8, 3, 4, 4)
     assert shares.diag().min() >= 0.5 and shares.diag().min() < 1
-    torch.testing.assert_close(Mixup(8, 1.0, rows)(images), torch.einsum("ij,jchw->ichw", shares, images))
+    torch.testing.assert_close(mix(images), torch.einsum("ij,jchw->ichw", shares, images))
 
 
 @pytest.mark.parametrize(("preset", "kind"), [("fast", "weak"), ("long", "strong")])
 def test_cross_entropy_trains_on_the_views_that_stars_clean_part_gets(preset, kind):
     seen = []
     with prepare("supervised", "ours", extra={"preset": preset}) as step:
-        step.loss(lambda images: seen.append(images) or step.network(images), step.batch)
-        assert torch.equal(*seen, getattr(step.objective.views, kind)(*step.batch))
+        step.network.register_forward_pre_hook(lambda _, images: seen.extend(images))
+        first_step(step)
+        (rows,) = step.epoch.batches[0]
+        assert torch.equal(*seen, getattr(step.objective.views, kind)(rows.index, rows.draws) / 255)
         assert step.objective.plan.consistency.strong_clean == (kind == "strong")

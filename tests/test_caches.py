@@ -14,7 +14,8 @@ import torch
 from PIL import Image
 
 from cores_star import CoresStarError
-from cores_star.data.reading import decoding, image_cache, objects
+from cores_star.data.reading import decoding, image_cache, objects, picture
+from cores_star.data.reading.picture import Reading
 from cores_star.data.sources.in_memory import from_memory
 from cores_star.engine import views
 from cores_star.settings.config import AugmentConfig
@@ -52,7 +53,7 @@ def fetch(made, before=lambda row: None):
 
 def read(folder):
     ids = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.png"))
-    return image_cache.decode_cached(folder, ids, 8, "pad")
+    return image_cache.decode_cached(folder, ids, 8, "pad", Reading())
 
 
 def test_each_file_is_decoded_once_and_changes_are_noticed(photos, decoded):
@@ -77,7 +78,7 @@ def test_a_passing_failure_is_not_kept_and_a_lack_of_memory_is_no_bad_image(phot
         def as_shown(*arguments):
             raise error
 
-        patch.setattr(decoding, "as_shown", as_shown)
+        patch.setattr(picture, "as_shown", as_shown)
 
     with monkeypatch.context() as patch:
         fail(MemoryError())
@@ -90,7 +91,7 @@ def test_a_passing_failure_is_not_kept_and_a_lack_of_memory_is_no_bad_image(phot
 
 @pytest.mark.parametrize(("threads", "large", "most"), [(1, 10**6, 1), (4, 10**6, 4), (4, 100, 1)])
 def test_decoding_keeps_to_the_threads_and_large_images_take_turns(photos, monkeypatch, threads, large, most):
-    busy, seen, as_shown = set(), [], decoding.as_shown
+    busy, seen, as_shown = set(), [], picture.as_shown
 
     def slowly(*arguments):
         busy.add(threading.get_ident())
@@ -99,9 +100,9 @@ def test_decoding_keeps_to_the_threads_and_large_images_take_turns(photos, monke
         busy.remove(threading.get_ident())
         return as_shown(*arguments)
 
-    monkeypatch.setattr(decoding, "as_shown", slowly)
+    monkeypatch.setattr(picture, "as_shown", slowly)
     monkeypatch.setattr(decoding, "_LARGE_PIXELS", large)
-    image_cache.decode_cached(photos, [f"red/{number:03}.png" for number in range(8)], 8, "pad", None, threads)
+    image_cache.decode_cached(photos, [f"red/{number:03}.png" for number in range(8)], 8, "pad", Reading(), threads)
     assert min(most, 2) <= max(seen) <= most
 
 

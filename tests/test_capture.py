@@ -1,6 +1,5 @@
 """The captured step, without a GPU: a stand-in replays recorded operations as a CUDA graph does."""
 
-
 import pytest
 import torch
 from helpers import TINY, metrics_of, run_recipe, same_weights

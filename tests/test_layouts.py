@@ -65,9 +65,11 @@ def test_batches_are_not_classes():
     assert listing_of().labels == listing_of("other").labels == ["cat", "dog"]
 
 
-def test_a_table_of_captions_leaves_the_classes_to_the_folders():
+def test_a_table_of_captions_stops_the_run_until_the_folders_are_chosen():
     lay("set/cat/a.png", "set/dog/b.png", **{"set/metadata.csv": "file_name,text\ncat/a.png,asleep\n"})
-    assert listing_of().labels == ["cat", "dog"]
+    with pytest.raises(CoresStarError, match="metadata.csv names these images.*--data.class_level 1"):
+        listing_of()
+    assert listing_of(class_level=1).labels == ["cat", "dog"]
 
 
 def test_bare_ids_with_parts_and_unknown_labels():

@@ -10,6 +10,7 @@ from cores_star import CoresStarError
 from cores_star.cli.main import main
 from cores_star.data.dataset import check_limits
 from cores_star.data.reading import decoding
+from cores_star.data.reading.picture import Reading
 from cores_star.data.sources.folders import list_folder
 from cores_star.settings.config import DataConfig
 
@@ -50,14 +51,14 @@ FORMS = {
 def test_every_form_of_an_image_decodes_to_the_same_pixels(name):
     image, options = FORMS[name]()
     image.save(name, **options)
-    assert np.abs(decoding.decode(Path(name), 24, 16)[0].astype(int) - GREY).max() <= 5
+    assert np.abs(decoding.decode(Path(name), (3, 24, 16), "stretch", Reading())[0].astype(int) - GREY).max() <= 5
 
 
 def test_transparency_shows_white_and_huge_images_are_refused(monkeypatch):
     Image.new("RGBA", (9, 9)).save("clear.png")
-    assert (decoding.decode(Path("clear.png"), 4, 4)[0] == 255).all()
+    assert (decoding.decode(Path("clear.png"), (3, 4, 4), "stretch", Reading())[0] == 255).all()
     monkeypatch.setattr(decoding, "MOST_PIXELS", 80)
-    assert "limit of 80 pixels" in decoding.decode(Path("clear.png"), 4, 4)
+    assert "limit of 80 pixels" in decoding.decode(Path("clear.png"), (3, 4, 4), "stretch", Reading())
     with pytest.raises(CoresStarError, match="limit is 5,000"):
         check_limits(10_000, [str(number) for number in range(5001)])
 
@@ -65,7 +66,7 @@ def test_transparency_shows_white_and_huge_images_are_refused(monkeypatch):
 @pytest.mark.parametrize(("size", "rows"), [((40, 20), 4), ((4000, 1), 1)])
 def test_padding_keeps_the_pictures_shape(size, rows):
     Image.new("RGB", size, "white").save("wide.png")
-    pixels = decoding.decode(Path("wide.png"), 8, 8, "pad")[0]
+    pixels = decoding.decode(Path("wide.png"), (3, 8, 8), "pad", Reading())[0]
     assert sorted(pixels[0].min(1).tolist()) == [128] * (8 - rows) + [255] * rows
 
 

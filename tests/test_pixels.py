@@ -13,6 +13,7 @@ from cores_star import CoresStarError
 from cores_star.cli.main import main
 from cores_star.data.own_images import load_own_images
 from cores_star.data.reading.decoding import decode
+from cores_star.data.reading.picture import Reading
 from cores_star.data.sources.in_memory import from_memory
 from cores_star.settings.config import DataConfig
 
@@ -71,7 +72,10 @@ def test_one_bad_tag_neither_refuses_nor_unturns_a_photo():
     exif[0x0112], exif[0x010F] = 6, "72 dpi"
     as_resolution = exif.tobytes().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
     Image.fromarray((np.rot90(RAMP) * 255).astype("u1")).save("a.jpg", exif=as_resolution, quality=100)
-    assert as_resolution != exif.tobytes() and np.abs(decode(Path("a.jpg"), 8, 8)[0][0] - RAMP * 255).max() < 5
+    assert (
+        as_resolution != exif.tobytes()
+        and np.abs(decode(Path("a.jpg"), (3, 8, 8), "stretch", Reading())[0][0] - RAMP * 255).max() < 5
+    )
 
 
 def test_image_folders_are_matched_by_class_name():

@@ -1,4 +1,3 @@
-import re
 import shutil
 import signal
 from pathlib import Path
@@ -91,7 +90,7 @@ def test_hub_backbones_rebuild_from_their_description(name, size):
     torch.testing.assert_close(rebuilt(images), backbone.module.eval()(images))
 
 
-def test_own_images_default_to_the_backbone_and_say_what_is_lost_without_it(monkeypatch, capsys):
+def test_own_images_default_to_the_backbone_and_stop_without_it(monkeypatch, capsys):
     def default(**flags):
         return resolve_run({"data.root": "photos"}, flags, None, None, False)
 
@@ -105,8 +104,9 @@ def test_own_images_default_to_the_backbone_and_say_what_is_lost_without_it(monk
     )
     assert default(**{"model.name": "resnet18"}).preset == "fast" and not capsys.readouterr().err
     monkeypatch.setattr(backbones, "unavailable", lambda name: "no network")
-    assert default().preset == "fast"
-    assert re.search("no network.*far less accurate.*--model.name FOLDER", capsys.readouterr().err)
+    with pytest.raises(CoresStarError, match="no network.*--model.name FOLDER.*far less accurate.*--preset fast"):
+        default()
+    assert default(preset="fast").model.name == "fastnet"
 
 
 def test_a_gpu_fine_tunes_in_stage_two(monkeypatch):

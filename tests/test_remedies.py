@@ -143,7 +143,12 @@ EDITS = [
     ("path,label", "{path},red\n{path},green", "Keep one row each", ("\n{path},green", "")),
     ("path,label", '"{path},red\n{path},red', "Close or remove it", ('"', "")),
     ("path,label,note", "{path},red,torn, and faded", "Quote cells", ("torn, and faded", '"torn, and faded"')),
-    ("path,label,review", "{path},red,confirmd", "Write confirmed, changed or dropped", ("confirmd", "confirmed")),
+    (
+        "path,label,review",
+        "{path},red,confirmd",
+        "changed, kept or dropped",
+        ("confirmd", "confirmed"),
+    ),
 ]
 
 

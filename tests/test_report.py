@@ -49,7 +49,7 @@ def test_review_download_and_retrain(open_report):
     table = download(page, "elsewhere/corrected.csv")
     split = load_split(run_recipe("images", *SHORT, "--data.root", table, "--out", "again"))
     labels = {Path(image).name: split.class_names[label] for image, label in zip(split.ids, split.labels, strict=True)}
-    assert len(labels) == 90  # the validation images too
+    assert len(labels) == 85 and len(read_csv(Path("again/held_out_issues.csv"))) == 5  # the holdout stays
     assert [labels[Path(row["id"]).name] for row in issues[:3]] == ["=1+1", "café; crème", MARKUP]
     expect(open_report(Path("again/report.html")).locator("#changes")).to_contain_text("2 labels changed, 1 confirmed")
     assert sorted(
@@ -115,12 +115,13 @@ def test_a_review_by_keyboard_alone(open_report):
     press("u", "u", "u", "g", "r", "Shift+A")
     expect(status).to_have_text(f"{sizes.max()} reviewed, {sizes.max() - 1} changed")
     press("Shift+D", "Shift+A")
+    expect(status).to_contain_text("88 reviewed")  # a key stops at the page's end
 
     before = status.text_content()
     with page.expect_download() as pending:
         press("e")
     pending.value.save_as("decisions.csv")
-    assert len(read_csv(Path("decisions.csv"))) == sizes.sum() - sizes.min()
+    assert len(read_csv(Path("decisions.csv"))) == 88
     page.on("filechooser", lambda chooser: chooser.set_files("decisions.csv"))  # early: it takes effect later
     page.evaluate("localStorage.clear()")
     page.reload()
@@ -183,8 +184,8 @@ def test_a_bulk_action_does_what_it_says_and_is_undone_after_a_reload(open_repor
     expect(page.locator("#page")).to_contain_text("10 images")
     page.select_option("#kind-filter", "audit")
     page.check("#grouped")
-    page.get_by_text("Accept the rest: relabel 5, drop 55").click()
-    expect(status).to_have_text("60 reviewed, 5 changed, 55 dropped")
+    page.get_by_text("Accept the rest: drop 60").click()
+    expect(status).to_have_text("60 reviewed, 0 changed, 60 dropped")
     page.reload()
     page.click("#undo")
     expect(status).to_have_text("0 reviewed, 0 changed")

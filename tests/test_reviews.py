@@ -51,11 +51,12 @@ def cleaned(*flags):
 
 
 def test_clean_accounts_for_every_image_and_keeps_copies_unless_asked(run, capsys):
-    rows = read_csv(run / "label_issues.csv") + read_csv(run / "held_out_issues.csv")
-    flagged = [row for row in rows if row["flagged"] == "true"]
+    flagged = [row for row in read_csv(run / "label_issues.csv") if row["flagged"] == "true"]
     kept = cleaned()
     assert len(flagged) >= 3 and len(kept) == 93 - len(flagged)
     assert f"Left out: {len(flagged)} flagged." in capsys.readouterr().out
+    held = {Path(row["path"]).name for row in read_csv(Path("out.csv")) if row["split"] == "holdout"}
+    assert held == {Path(row["id"]).name for row in read_csv(run / "held_out_issues.csv")}
     assert len(cleaned("--drop", "spare_copy")) < len(kept)
 
 

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 import torch
 from helpers import BRIEF, SHORT, TINY, metrics_of, read_csv, refusal, run_recipe, write_photos
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
@@ -79,13 +80,17 @@ def test_onnx_gives_the_models_probabilities_and_its_card_works(mislabelled, tin
     assert np.allclose(found, model(images).softmax(1).detach(), atol=1e-4)
     assert b"site-packages" not in Path("served/model.onnx").read_bytes()
 
-    shutil.copy(next(photos.glob("blue/*")), "photo.jpg")
+    photo = Image.open(next(photos.glob("blue/*"))).resize((300, 200))
+    photo.putalpha(Image.linear_gradient("L").resize(photo.size).point(lambda value: 255 * (value > 20)))
+    photo.save("photo.jpg", "PNG")
     card, names = Path("served/model.card.md").read_text(), {}
     exec(re.search("```python(.*)```", card, re.DOTALL)[1].replace("model.onnx", "served/model.onnx"), names)
     main(["predict", str(run), "photo.jpg"])
     (row,) = read_csv(Path("predictions.csv"))
     assert names["names"] == model.class_names and "| blue | " in card
     assert row["predicted_label"] == "blue" and abs(float(row["confidence"]) - names["probabilities"].max()) < 1e-3
+    assert np.array_equal(names["images"][0], model.spec.pixels_of(Path("photo.jpg"))[0])
+    assert np.allclose(model("photo.jpg").softmax(1)[0].detach(), names["probabilities"], atol=1e-4)
 
 
 def test_top_k_and_all_probabilities(mislabelled, photos):

@@ -134,7 +134,7 @@ def test_shared_batchnorm_keeps_timms_activations():
 
     network, images = torch.nn.Sequential(BatchNormAct2d(3)).eval(), torch.randn(2, 3, 4, 4)
     before = network(images)
-    convert_sync_batchnorm(network)
+    convert_sync_batchnorm(convert_sync_batchnorm(network))  # once for each stage
     assert isinstance(network[0], torch.nn.SyncBatchNorm) and torch.equal(network.eval()(images), before)
 
 

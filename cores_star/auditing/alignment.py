@@ -3,6 +3,8 @@
 Features cannot tell a copy from a second photo of the same thing. Fine detail can: only in a copy does it line up.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
@@ -67,6 +69,33 @@ def _refined(wholes: Tensor, parts: Tensor, windows: Tensor, side: int) -> tuple
 
 def _detail(pictures: Tensor) -> Tensor:
     return _unit(pictures[:, 1:-1, 1:-1] - F.avg_pool2d(pictures[:, None], 3, 1)[:, 0])
+
+
+class Placement(NamedTuple):
+    """Where one picture lies in the other."""
+
+    first_is_whole: bool
+    mirrored: bool
+    windows: list[list[float]]
+    """Down, and then across."""
+
+
+@torch.no_grad()
+def placement(first: Tensor, second: Tensor) -> Placement:
+    """For two grey squares, to a fraction of their pixels."""
+    both = torch.stack([first, second])
+    small = F.adaptive_avg_pool2d(both, 2 * _COARSE_SIDE)
+    match, windows, mirrored = _best_windows(small, small.flip(0))
+    whole = int(match.argmax())
+    is_mirrored = bool(mirrored[whole])
+    part, windows = both[1 - whole].flip(-1) if is_mirrored else both[1 - whole], windows[whole, None]
+    for side in (_COARSE_SIDE, 2 * _COARSE_SIDE, len(first) // 4, len(first) // 2):
+        windows = _refined(both[whole, None], part[None], windows, side)[0]
+    centres, halves = windows[0].unbind(1)
+    if halves.prod() > 1:  # a slight crop, of which the coarse match took the wrong one for the whole
+        signs = torch.tensor([1.0, -1.0 if is_mirrored else 1.0])
+        whole, windows = 1 - whole, torch.stack([-signs * centres / halves, 1 / halves], 1)[None]
+    return Placement(whole == 0, is_mirrored, windows[0].tolist())
 
 
 @torch.no_grad()

@@ -6,9 +6,9 @@ from cores_star.report.finding import Finding
 
 # Each is given the audit inputs and the findings of those before it.
 CHECKS = {
+    "quality": quality.check,
     "duplicates": duplicates.check,
     "leakage": leakage.check,
-    "quality": quality.check,
     "outliers": outliers.check,
     "overlap": overlap.check,
 }

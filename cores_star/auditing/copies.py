@@ -1,11 +1,15 @@
 """Groups of images that are copies of one picture."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 import torch
+from PIL import Image
+from scipy.cluster.hierarchy import DisjointSet
 
 from cores_star.auditing.alignment import likeness
+from cores_star.auditing.full_size import agree
 from cores_star.auditing.pixels import square
 from cores_star.common.console import progress
 from cores_star.labels.groups import connected, firsts
@@ -15,11 +19,17 @@ from cores_star.store.stacks import Stack
 _LEAST_LIKENESS = 0.9
 _LEAST_SIDE, _SIDE = 32, 96  # smaller images have too little detail to tell a copy from a lookalike
 _TRIED, _PICTURES_KEPT = 3, 4096
+_FULL_SIZE_KEPT = 4
 _PAIRS, _PAIRS_PER_IMAGE, _BATCH = 12_000, 0.1, 64
 
+FullSize = Callable[[int], Image.Image | None]
+"""An image by its row, or None if the thumbnails have shown all there is."""
 
-def find_copies(images: Stack, neighbours: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """Each image's group, counted from 0, or -1 if it has no copy."""
+
+def find_copies(
+    images: Stack, neighbours: np.ndarray, distances: np.ndarray, full_size: FullSize = lambda row: None
+) -> np.ndarray:
+    """Each image's group, counted from 0, or -1 if it has no copy. Without `full_size`, thumbnails decide."""
     first_of = firsts(content_keys(images))
     links = [np.stack([np.arange(len(images)), first_of], 1)]
     if (side := min(*images.shape[-2:], _SIDE)) >= _LEAST_SIDE:
@@ -30,9 +40,21 @@ def find_copies(images: Stack, neighbours: np.ndarray, distances: np.ndarray) ->
             batch = pairs[start : start + _BATCH]
             first, second = (torch.stack([picture(row) for row in rows]).float() for rows in batch.T.tolist())
             links.append(batch[likeness(first, second).numpy() > _LEAST_LIKENESS])
-    groups = connected(len(images), np.concatenate(links))
+    pairs = np.concatenate(links)
+    groups = connected(len(images), _confirmed(pairs[pairs[:, 0] != pairs[:, 1]], full_size))
     shared = np.bincount(groups) > 1
     return np.where(shared[groups], shared.cumsum()[groups] - 1, -1)
+
+
+def _confirmed(pairs: np.ndarray, full_size: FullSize) -> np.ndarray:
+    picture, groups, confirmed = lru_cache(_FULL_SIZE_KEPT)(full_size), DisjointSet(np.unique(pairs).tolist()), []
+    for pair in progress(pairs.tolist(), "Comparing at full size", len(pairs), "pair"):
+        if not groups.connected(*pair):
+            first, second = map(picture, pair)
+            if first is None or second is None or agree(first, second):
+                groups.merge(*pair)
+                confirmed.append(pair)
+    return np.array(confirmed, np.int64).reshape(-1, 2)
 
 
 def _candidates(first_of: np.ndarray, neighbours: np.ndarray, distances: np.ndarray) -> np.ndarray:

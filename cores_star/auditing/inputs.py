@@ -4,14 +4,21 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from PIL import Image
 
 from cores_star.auditing.class_means import typicality
 from cores_star.auditing.copies import find_copies
 from cores_star.auditing.neighbours import nearest
 from cores_star.data.dataset import TrainingData
+from cores_star.data.listing import locate
+from cores_star.data.reading.containers import exists
+from cores_star.data.reading.decoding import shown
 from cores_star.labels.groups import merged, numbered_groups
 from cores_star.labels.posterior import LabelPosterior
+from cores_star.report.thumbnails import part_of
 from cores_star.store.stacks import Stack, joined
+
+_MOST_SEEN_WHOLE = 48  # pixels a side, which the search for copies compares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +41,15 @@ class AuditInputs:
     def copies(self) -> np.ndarray:
         """The group of each of those images, or -1."""
         held = self.data.held_out
-        return find_copies(joined(self.data.images, held.images) if held else self.data.images, *self.neighbours)
+        images = joined(self.data.images, held.images) if held else self.data.images
+        return find_copies(images, *self.neighbours, self._full_size)
+
+    def _full_size(self, row: int) -> Image.Image | None:
+        part, row = part_of(self.data, row)
+        if part.folder is not None and exists(path := locate(part.folder, str(part.ids[row]))):
+            return shown(path, self.data.reading)
+        pixels = np.array(part.images[row]).transpose(1, 2, 0)
+        return Image.fromarray(pixels.squeeze()).convert("RGB") if max(pixels.shape) > _MOST_SEEN_WHOLE else None
 
     @cached_property
     def related(self) -> np.ndarray:

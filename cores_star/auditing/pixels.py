@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cores_star.data.reading.decoding import PADDING
+from cores_star.data.reading.picture import PADDING
 
 
 def unpadded(image: np.ndarray) -> np.ndarray:

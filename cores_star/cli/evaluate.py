@@ -21,10 +21,12 @@ class Evaluate:
     """In any layout that --data.root takes. Of train and test parts, the held-out one is scored."""
     out: Path = Path("evaluation")
     """The folder for evaluation.json, per_class.csv, confusion.csv, confusion.png and evaluation_issues.csv."""
+    threads: int | None = None
+    """CPU threads. None: all cores."""
     data: DataConfig = field(default_factory=DataConfig)
 
     def execute(self) -> None:
         from cores_star.serving.evaluate import evaluate
 
         with replacing(*(self.out / name for name in _FILES)):
-            evaluate(self.run, self.images, self.out, self.data)
+            evaluate(self.run, self.images, self.out, self.data, self.threads)

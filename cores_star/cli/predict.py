@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from tyro.conf import Positional
 
@@ -22,6 +23,8 @@ class Reading:
     """The table's text encoding, such as cp1251. None: detected."""
     pixel_range: str | None = None
     """LOW:HIGH, black and white in images of over 8 bits. None: the model's."""
+    pages: Literal["first", "channels"] | None = None
+    """What to read of a TIFF file with several pages. None: what the model was trained on."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from cores_star.common.errors import CoresStarError
 from cores_star.data.reading.containers import holder, open_image_file
 from cores_star.store.cells import write_csv
 
+COLUMNS = ("path", "label", "review", "split")
 _TABLE = "metadata.csv"
 # What some system forbids, or would hide or trim.
 _UNFIT = re.compile(r'^[.\s]|[\x00-\x1f<>:"/\\|?*%]|[.\s]$')
@@ -21,10 +22,10 @@ _RESERVED = re.compile(
 _MOST_BYTES = 200
 
 
-def write_class_folders(out: Path, images: list[tuple[Path, str, str]]) -> None:
-    """Each image comes with its label and its mark for the review column."""
+def write_class_folders(out: Path, images: list[tuple[Path, str, str, str]]) -> None:
+    """Each image is a row of `COLUMNS`."""
     # Beside a class folder is as bad as inside one.
-    homes = {path.parent.parent if path.parent.name == label else path.parent for path, label, _ in images}
+    homes = {path.parent.parent if path.parent.name == label else path.parent for path, label, *_ in images}
     if any(out.resolve().is_relative_to(home.resolve()) for home in homes):
         raise CoresStarError(f"{out} would lie among the originals, and pass for a class. Choose another --out.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -32,12 +33,12 @@ def write_class_folders(out: Path, images: list[tuple[Path, str, str]]) -> None:
     folders = {label: _free_name(Path(), label, "", taken) for label in sorted({image[1] for image in images} - {""})}
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
         home = Path(scratch) / "set"
-        for path, label, mark in progress(images, "Linking", len(images), "image"):
+        for path, label, *others in progress(images, "Linking", len(images), "image"):
             link = _free_name(folders.get(label, Path()), path.stem, path.suffix, taken)
             (home / link).parent.mkdir(parents=True, exist_ok=True)
             _place(home / link, path)
-            rows.append((link.as_posix(), label, mark))
-        write_csv(home / _TABLE, ("file_name", "label", "review"), rows)
+            rows.append((link.as_posix(), label, *others))
+        write_csv(home / _TABLE, ("file_name", *COLUMNS[1:]), rows)
         home.rename(out)
 
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cores_star.commands.class_folders import write_class_folders
+from cores_star.commands.class_folders import COLUMNS, write_class_folders
 from cores_star.common.console import say, warn
 from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.decisions import known_class, places_of, reviewed
 from cores_star.data.listing import Listing, locate
 from cores_star.data.own_images import describe_left_out
+from cores_star.data.parts import HOLDOUT
 from cores_star.data.reading.containers import exists
 from cores_star.data.sources.table import read_review
 from cores_star.data.sources.table_images import joined
@@ -55,7 +56,9 @@ def clean(run: Path, out: Path, choices: Choices) -> None:
         if reason:
             left_out[reason] += 1
         else:
-            kept.append((path, label, "confirmed" if image in listing.decisions else ""))
+            made = listing.decisions.get(image)
+            mark = "" if made is None else "confirmed" if made.is_about_label else made.kind
+            kept.append((path, label, mark, HOLDOUT if image in listing.holdout else "train"))
     if len(gone) > len(kept):
         raise CoresStarError(
             f"{len(gone):,} images, such as {gone[0]}, are not in {listing.folder}. If they have moved, name their "
@@ -64,7 +67,7 @@ def clean(run: Path, out: Path, choices: Choices) -> None:
     if gone:
         warn(f"{len(gone):,} images are gone: {listed(gone, 3)}.")
     if out.suffix.lower() == ".csv":
-        write_csv(out, ("path", "label", "review"), kept)
+        write_csv(out, COLUMNS, kept)
     else:
         write_class_folders(out, kept)
     say(f"Wrote {len(kept):,} images to {out}. Left out: {describe_left_out(dict(left_out.most_common()))}.")
@@ -93,7 +96,7 @@ def _findings(folder: RunFolder, classes: list[str], choices: Choices) -> Listin
 def _with_held_out(
     listing: Listing, folder: RunFolder, metrics: dict, classes: list[str], left_out: Counter[str], choices: Choices
 ) -> Listing:
-    """A holdout was cut from the same set, and goes back into it. A test set stays apart."""
+    """A holdout was cut from the same set, and goes back into it, marked as such. A test set stays apart."""
     if not folder.held_out_issues.exists():
         if "validation_accuracy" in metrics:
             warn(
@@ -107,7 +110,7 @@ def _with_held_out(
     labels = [known_class(label, classes, f"A row of {folder.held_out_issues}") for label in held.labels]
     cells = {name: values | held.cells.get(name, {}) for name, values in listing.cells.items()}
     whole = replace(listing, ids=listing.ids + held.ids, labels=listing.labels + labels, cells=cells)
-    return replace(whole, decisions=listing.decisions | held.decisions)
+    return replace(whole, decisions=listing.decisions | held.decisions, holdout=frozenset(held.ids))
 
 
 def _fate(listing: Listing, image: str, label: str, classes: list[str], choices: Choices) -> tuple[str, str | None]:
@@ -118,11 +121,12 @@ def _fate(listing: Listing, image: str, label: str, classes: list[str], choices:
             raise CoresStarError(f"The column {column} holds {text!r} for {image}. Write true or false there.")
         return found
 
-    if decision := listing.decisions.get(image):
+    if (decision := listing.decisions.get(image)) and decision.kind != "kept":
         return label, "dropped in a review" if decision.kind == "dropped" else None
-    if fault := next(filter(marked, choices.faults), None):
+    if not decision and (fault := next(filter(marked, choices.faults), None)):
         return label, fault
-    if choices.flagged == "keep" or not marked("flagged"):
+    # Without the labels that the model disputes, a holdout would flatter the next one.
+    if choices.flagged == "keep" or image in listing.holdout or not marked("flagged"):
         return label, None
     if choices.flagged == "drop":
         return label, "flagged"

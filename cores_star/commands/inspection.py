@@ -12,9 +12,12 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.threads import default_threads, in_parallel
 from cores_star.data.choosing import choose_images, list_training
 from cores_star.data.listing import Listing, locate
-from cores_star.data.own_images import describe_left_out, tell
+from cores_star.data.own_images import describe_left_out, sample_of, tell
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.decoding import decode
+from cores_star.data.reading.picture import Reading
+from cores_star.data.reading.survey import choose_reading
+from cores_star.settings.choices import NETWORKS
 from cores_star.settings.config import DataConfig
 from cores_star.settings.fine_tuning_budget import PHOTO_SIDE, FineTuningBudget
 
@@ -22,12 +25,13 @@ _SAMPLE = 48
 _SECONDS_TO_EMBED = 0.07  # the default backbone on one core: see docs/speed.md
 
 
-def inspect(path: Path, settings: DataConfig) -> None:
+def inspect(path: Path, settings: DataConfig, model: str | None = None) -> None:
     settings = replace(settings, root=str(path))
     layout, listing = list_training(settings)
     say(f"Layout: {layout}")
     try:
         choice = choose_images(listing, settings, settings.seed or 0)
+        choose_reading(sample_of(listing, choice.training.ids), settings, None)
     except CoresStarError as error:
         tell(listing.notes, listing.warnings)
         _show_classes(listing)
@@ -41,6 +45,16 @@ def inspect(path: Path, settings: DataConfig) -> None:
         say(f"{len(held_out.rows):,} {choice.held_out_name} images are held out, from {held_out.listing.folder}.")
     say(f"Left out: {describe_left_out(choice.left_out)}.")
     _show_costs(chosen, len(chosen.ids) + (len(held_out.rows) if held_out else 0))
+    if model:
+        _show_model(model)
+
+
+def _show_model(name: str) -> None:
+    from cores_star.models.backbones import load_backbone
+
+    if name not in NETWORKS:
+        weights = sum(part.numel() for part in load_backbone(name, PHOTO_SIDE).module.parameters())
+        say(f"{name} can be loaded. It has {weights / 1e6:.0f} million weights, and the default backbone 22.")
 
 
 def _show_classes(listing: Listing) -> None:
@@ -55,6 +69,10 @@ def _show_classes(listing: Listing) -> None:
         lines.append(
             f"Missing: {listed(missing)}. Name their folder with --data.images, or add --data.skip_unreadable."
         )
+    if listing.groups:
+        lines.append(f"{len({listing.groups.get(image, '') for image in listing.ids} - {''}):,} groups")
+    if ballots := [listing.ballots[image] for image in listing.ids if image in listing.ballots]:
+        lines.append(f"{sum(map(len, ballots)):,} votes by {len(set().union(*ballots)):,} annotators")
     if alike := _spellings(sorted(counts)):
         lines.append(f"These may be spellings of one class: {listed(alike, 20, '; ')}")
     say("\n".join(lines))
@@ -63,7 +81,7 @@ def _show_classes(listing: Listing) -> None:
 def _show_costs(listing: Listing, images: int) -> None:
     sample = [locate(listing.folder, image) for image in listing.ids[:: 1 + len(listing.ids) // _SAMPLE]]
     started = time.perf_counter()
-    decoded = list(in_parallel(lambda file: decode(file, PHOTO_SIDE, PHOTO_SIDE), sample, None))
+    decoded = list(in_parallel(lambda file: decode(file, (3, PHOTO_SIDE, PHOTO_SIDE), "pad", Reading()), sample, None))
     each = (time.perf_counter() - started) / len(sample)
     unlabelled = listing.labels.count("")
     minutes = FineTuningBudget(len(listing.ids) - unlabelled, unlabelled, PHOTO_SIDE).minutes

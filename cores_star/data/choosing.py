@@ -14,6 +14,7 @@ from cores_star.data.reading.containers import exists
 from cores_star.data.reading.label_files import read_labels
 from cores_star.data.sources.registry import list_source
 from cores_star.data.sources.table import read_review
+from cores_star.data.spellings import refuse_joined_tags, refuse_respellings
 from cores_star.labels.groups import numbered_groups
 from cores_star.labels.posterior import UNLABELLED
 from cores_star.settings.config import DataConfig
@@ -62,6 +63,8 @@ def list_training(settings: DataConfig) -> tuple[str, Listing]:
             f"{root} has no column {settings.group_column!r}. --data.group_column needs a table of paths and labels "
             "that has it. Give such a table as --data.root, or drop the flag."
         )
+    if settings.group_column and not listing.groups:
+        raise CoresStarError(f"The column {settings.group_column!r} of {root} is empty. Fill it, or drop the flag.")
     if plain_folders and not settings.test and (unused := [name for name in _TABLE_FLAGS if getattr(settings, name)]):
         raise CoresStarError(
             f"--data.{unused[0]} is for a table, and none is read from {root}. Give the table as --data.root, or drop "
@@ -81,6 +84,11 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
             "Point it at the folder that holds the class folders, or at a table of paths and labels."
         )
     check_limits(min(len(listing.ids), settings.limit or len(listing.ids)), class_names)
+    if listing.table and not settings.joined_tags:
+        refuse_joined_tags(class_names, listing.table)
+    ballots = listing.ballots.values()
+    refuse_respellings((label for ballot in ballots for label in ballot.values()), "labels", settings.root)
+    refuse_respellings((annotator for ballot in ballots for annotator in ballot), "annotators", settings.root)
     if outvoted := sorted({label for ballot in listing.ballots.values() for label in ballot.values()} - {*class_names}):
         listing = listing.warning(
             f"Votes for {listed(list(map(repr, outvoted)))} are ignored: no image has that label."
@@ -94,9 +102,12 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
     left_out = {"dropped in a review": len(whole.ids) - len(labels), "beyond --data.limit": len(labels) - len(rows)}
 
     held_out, test = None, None if settings.holdout else _reviewed_test(listing, settings)
-    if settings.holdout:
+    named = (name for part in (listing, test) if part and part.groups for name in part.groups.values())
+    refuse_respellings(named, "groups", settings.root)
+    holds_out = bool(settings.holdout or (listing.holdout and not test and settings.part_column != ""))
+    if holds_out:
         if listing.holdout:  # so that a reviewed label is not trained on, and the runs' scores can be compared
-            listing = listing.noting("Holding out the same images as the run that was reviewed.")
+            listing = listing.noting("Holding out the same images as the earlier run.")
             held = rows[[listing.ids[row] in listing.holdout and labels[row] != UNLABELLED for row in rows]]
         else:
             groups = None if (names := listing.group_names(listing.ids)) is None else numbered_groups(names)
@@ -115,7 +126,7 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
         class_names=class_names,
         training=Part(listing, labels, rows),
         held_out=held_out,
-        held_out_name="validation" if settings.holdout else "test",
+        held_out_name="validation" if holds_out else "test",
         left_out={reason: count for reason, count in left_out.items() if count},
         notes=tuple(note for part in told[: 1 + bool(settings.test)] for note in part.notes),
         warnings=tuple(dict.fromkeys(warning for part in told for warning in part.warnings)),
@@ -123,7 +134,7 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
 
 
 def refuse_overwriting(listing: Listing, flag: str) -> None:
-    if any(decision.kind != "dropped" for decision in listing.decisions.values()):
+    if any(decision.is_about_label for decision in listing.decisions.values()):
         raise CoresStarError(f"{flag} would overwrite labels that a person has reviewed. Drop it, or the review.")
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.seeds import random_state
+from cores_star.data.reading.picture import Reading
 from cores_star.data.votes import Votes
 from cores_star.labels.groups import numbered_groups
 from cores_star.labels.posterior import UNLABELLED
@@ -26,11 +27,15 @@ class Decision:
     """What a person made of an image in a review."""
 
     kind: str
-    """confirmed, changed or dropped."""
+    """confirmed or changed, of its label; dropped or kept, of its picture alone."""
     label: str
     previous: str
     spot_check: bool = False
     """Whether the image was drawn for the reviewer. Only such answers show how many other labels are wrong."""
+
+    @property
+    def is_about_label(self) -> bool:
+        return self.kind in ("confirmed", "changed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +60,7 @@ class Reviewable:
     @cached_property
     def _decided(self) -> dict[int, Decision]:
         rows = enumerate(self.names if self.decisions else ())
-        return {row: self.decisions[image] for row, image in rows if image in self.decisions}
+        return {row: made for row, image in rows if (made := self.decisions.get(image)) and made.is_about_label}
 
     def _marked(self, rows: Iterable[int]) -> np.ndarray:
         return np.isin(np.arange(len(self.labels)), list(rows)) & (self.labels != UNLABELLED)
@@ -116,7 +121,7 @@ class TrainingData(Reviewable):
     true_labels: np.ndarray | None = None
     """For scoring only."""
     held_out: HeldOut | None = None
-    pixel_range: tuple[float, float] | None = None
+    reading: Reading = field(default_factory=Reading)
     sizes: np.ndarray | None = None
     """The width and height of each image's file."""
     votes: Votes | None = None

@@ -19,7 +19,7 @@ Cells = dict[str, dict[str, str]]
 """By column and id."""
 REVIEW_COLUMNS = ("review", "previous_label", "spot_check")
 DROP_CHOICE = "(drop this image)"
-_KINDS = {"confirmed": "confirmed", "changed": "changed", "dropped": "dropped", "drop": "dropped"}
+_KINDS = {"confirmed": "confirmed", "changed": "changed", "dropped": "dropped", "drop": "dropped", "kept": "kept"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _DATE_OR_TIME = re.compile(r"\d+[-/.:]\d+.*|\d+[-. ]+[^\W\d]{3,4}\.?(-\d+)?|[^\W\d]{3,4}[-. ]+\d+|\d+%")
 
@@ -28,12 +28,16 @@ def with_marks(table: Path, listing: Listing, cells: Cells, from_a_run: bool) ->
     """With the decisions in its review column. A review column of other words is the user's own."""
     marks = cells.get("review", {})
     words = {mark.casefold() for mark in marks.values()}
-    if not (from_a_run or "previous_label" in cells or any(get_close_matches(word, _KINDS, 1, 0.85) for word in words)):
+    if not (
+        from_a_run
+        or "previous_label" in cells
+        or any(get_close_matches(word, _KINDS, 1, 0.85) for word in words - {"kept"})
+    ):
         return listing
     if unknown := [f"{mark!r} for {image}" for image, mark in marks.items() if mark.casefold() not in _KINDS]:
         raise CoresStarError(
             f"The review column of {table} holds {listed(unknown, 3)}. "
-            "Write confirmed, changed or dropped there, or nothing."
+            "Write confirmed, changed, kept or dropped there, or nothing."
         )
     return _with_decisions(listing, {image: _KINDS[mark.casefold()] for image, mark in marks.items()}, cells)
 
@@ -59,13 +63,18 @@ def _with_decisions(listing: Listing, kinds: dict[str, str], cells: Cells) -> Li
     return replace(listing, decisions=decisions)
 
 
+def choice_name(label: str) -> str:
+    """A class as Label Studio is told it. XML has no way to write control characters."""
+    return re.sub(r"[\x00-\x1f\ufffe\uffff]", lambda found: found[0].encode("unicode_escape").decode(), label)
+
+
 def known_class(label: str, classes: Collection[str], place: str) -> str:
     """The class that a label stood for before a spreadsheet retyped it. Another word is a new class."""
     if not label or label in classes:
         return label
 
     def value(name: str) -> object:
-        return float(name.replace(",", ".")) if _NUMBER.fullmatch(name) else name.casefold()
+        return float(name.replace(",", ".")) if _NUMBER.fullmatch(name) else choice_name(name).casefold()
 
     if len(alike := [name for name in classes if value(name) == value(label)]) == 1:
         return alike[0]
@@ -89,10 +98,11 @@ def reviewed(listing: Listing, review: Listing, source: object, *, partial: bool
         if (image := places.get(written)) is None:
             continue
         made = review.decisions.get(written)
-        if made and made.kind == "dropped":
+        if not (made and made.kind == "dropped"):
+            label = known_class(label, classes, f"The row of {written} in {source}")
+        if made and (made.kind == "dropped" or (made.kind == "kept" and label in ("", given[image]))):
             decisions[image] = replace(made, label=given[image])
             continue
-        label = known_class(label, classes, f"The row of {written} in {source}")
         if made:
             decisions[image] = _since(given[image], replace(made, label=label))
         elif label and label != tidy_label(given[image]):
@@ -159,8 +169,8 @@ def _by_position[Images: Reviewable](
         _refuse_as_foreign(lost, source)
     labels, kept, decisions = part.labels.copy(), np.ones(len(rows), bool), dict(review.decisions)
     for image, decision in review.decisions.items():
-        if decision.kind == "dropped":
-            kept[[rows[image]] if image in rows else []] = False
+        if not decision.is_about_label:
+            kept[[rows[image]] if image in rows else []] = decision.kind == "kept"
             continue
         label = known_class(decision.label, class_names, f"The row of {image} in {source}")
         if label not in class_names:

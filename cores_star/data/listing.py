@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
@@ -15,6 +15,7 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_LISTED, Decision
 from cores_star.data.reading.containers import exists
 from cores_star.data.reading.formats import has_image_suffix, image_suffixes, is_image
+from cores_star.data.spellings import refuse_respellings
 from cores_star.data.votes import Ballot
 
 _SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
@@ -34,6 +35,10 @@ class Listing:
     held_out: "Listing | None" = None
     table: Path | None = None
     """Where the labels come from, if from one."""
+    is_export: bool = False
+    """Whether that is a labelling tool's export."""
+    read: frozenset[Path] = frozenset()
+    """The tables that have been taken into account."""
     decisions: dict[str, Decision] = field(default_factory=dict)
     groups: dict[str, str] | None = None
     """By id, if the layout has the column that --data.group_column names."""
@@ -101,6 +106,25 @@ def image_paths(folder: Path) -> Iterator[str]:
     return (path.relative_to(folder).as_posix() for path in paths if has_image_suffix(path.name))
 
 
+def other_files(folder: Path) -> list[Path]:
+    """All but the images."""
+    return [path for path in _walk(folder, frozenset()) if not is_image(path) and path.is_file()]
+
+
+def no_images(folder: Path) -> CoresStarError:
+    suffixes = Counter(path.suffix.lower() or "without a suffix" for path in other_files(folder))
+    found = f", only {listed([f'{count:,} {suffix}' for suffix, count in suffixes.most_common(3)])}" * bool(suffixes)
+    remedy = "Expected JPEG, PNG or another format that Pillow reads."
+    if any(_is_dicom(path) for path in other_files(folder)[:20]):
+        remedy = "Those are DICOM files. Convert each to PNG first, such as with DCMTK: dcmj2pnm +on2 a.dcm a.png"
+    return CoresStarError(f"{folder} holds no images{found}. {remedy}")
+
+
+def _is_dicom(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(132).endswith(b"DICM")
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
@@ -138,11 +162,5 @@ def tidy_label(text: str) -> str:
 
 def class_names_of(labels: Iterable[str], source: object) -> list[str]:
     names = set(labels) - {""}
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        spellings[name.casefold()].append(name)
-    if clashes := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
-        raise CoresStarError(
-            f"{source} has labels that differ only by case: {listed(clashes, separator='; ')}. Spell each one way."
-        )
+    refuse_respellings(names, "labels", source)
     return sorted(names, key=lambda name: (0, int(name), name) if re.fullmatch(r"-?\d{1,18}", name) else (1, 0, name))

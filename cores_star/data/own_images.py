@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.choosing import Part, choose_images, list_training, refuse_overwriting
 from cores_star.data.dataset import HeldOut, TrainingData
 from cores_star.data.listing import Listing, locate
-from cores_star.data.reading.decoding import range_of_files
-from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, parse_range
+from cores_star.data.reading.depth import RANGE_SAMPLE
 from cores_star.data.reading.image_cache import decode_cached
+from cores_star.data.reading.picture import Reading
+from cores_star.data.reading.survey import choose_reading, range_of_files
 from cores_star.data.votes import numbered_votes
 from cores_star.settings.config import DataConfig
 from cores_star.store.stacks import Stack
@@ -46,12 +48,16 @@ def load_own_images(
         say(f"Left out: {describe_left_out(choice.left_out)}.")
 
     part, test, drawn = choice.training, choice.held_out, None
-    pixel_range = _pixel_range(part, settings, threads)
-    if test and settings.holdout:
+    reading = choose_reading(sample_of(part.listing, part.ids), settings, threads)
+    if test and choice.held_out_name == "validation":
         part, drawn = replace(part, rows=np.union1d(part.rows, test.rows)), set(test.ids)
         test = None
-    tested = test and _load(test, settings, pixel_range or _pixel_range(test, settings, threads), threads)
-    training = _load(part, settings, pixel_range, threads)
+    tested = None
+    if test:
+        has_range = reading.pixel_range or settings.pixel_range
+        own_range = reading.pixel_range if has_range else range_of_files(sample_of(test.listing, test.ids), threads)
+        tested = _load(test, settings, reading._replace(pixel_range=own_range), threads)
+    training = _load(part, settings, reading, threads)
     if not training.ids and all(problem.endswith(": missing") for problem in training.problems):
         raise CoresStarError(
             f"None of the images, such as {listing.ids[0]}, is in {listing.folder.absolute()}. "
@@ -67,7 +73,7 @@ def load_own_images(
         source_size=len(part.labels),
         held_out=_test_set(test.listing, tested) if test and tested else None,
         folder=listing.folder,
-        pixel_range=pixel_range,
+        reading=reading,
         sizes=training.sizes,
         group_names=listing.group_names(training.ids),
         decisions=listing.decisions,
@@ -114,25 +120,15 @@ def report_problems(problems: list[str], skip: bool, flag: str) -> None:
     warn(f"skipping missing or unreadable images ({len(problems):,}):\n{lines}")
 
 
-def measured_range(listing: Listing, ids: list[str], threads: int | None) -> PixelRange:
-    """None if no image has more than 8 bits."""
+def sample_of(listing: Listing, ids: list[str]) -> list[Path]:
+    """To learn from how the files are to be read. A JPEG has nothing to teach."""
     ids = [image for image in ids if not image.lower().endswith((".jpg", ".jpeg"))]
-    return range_of_files([locate(listing.folder, image) for image in ids[:: 1 + len(ids) // RANGE_SAMPLE]], threads)
+    return [locate(listing.folder, image) for image in ids[:: 1 + len(ids) // RANGE_SAMPLE]]
 
 
-def _pixel_range(part: Part, settings: DataConfig, threads: int | None) -> PixelRange:
-    if settings.pixel_range:
-        return parse_range(settings.pixel_range)
-    if found := measured_range(part.listing, part.ids, threads):
-        say(
-            f"Images of over 8 bits are read from {found[0]:g} (black) to {found[1]:g} (white); see --data.pixel_range."
-        )
-    return found
-
-
-def _load(part: Part, settings: DataConfig, pixel_range: PixelRange, threads: int | None) -> _Readable:
+def _load(part: Part, settings: DataConfig, reading: Reading, threads: int | None) -> _Readable:
     ids = part.ids
-    decoded = decode_cached(part.listing.folder, ids, settings.image_size, settings.fit, pixel_range, threads)
+    decoded = decode_cached(part.listing.folder, ids, settings.image_size, settings.fit, reading, threads)
     problems = [f"{ids[position]}: {reason}" for position, reason in decoded.problems.items()]
     readable = [image for position, image in enumerate(ids) if position not in decoded.problems]
     labels = part.labels[np.delete(part.rows, list(decoded.problems))]

@@ -10,6 +10,8 @@ _WORDS = {
     "test": ("test", "testing"),
     "val": ("val", "valid", "validation", "dev", "eval", "evaluation"),
 }
+HOLDOUT = "holdout"
+"""In a table of parts: cut from the training images by an earlier run, and held out again by every later one."""
 _NO_LABEL = ("", "-1")
 
 
@@ -26,10 +28,21 @@ def part_within(path: str) -> str | None:
     return None
 
 
+def apart_from_its_part(name: str) -> str:
+    """`seg_train` and `seg_test` are alike in this, and `bullet_train` and `crash_test` are not."""
+    return " ".join(word for word in re.split(r"[\W_]+|(?<=\D)(?=\d)", name.casefold()) if not part_named(word))
+
+
 def with_parts(parts: dict[str, Listing]) -> Listing:
     """The training part, holding out the test part or, if that has no labels, the validation part."""
-    labelled = [name for name, part in parts.items() if any(label not in _NO_LABEL for label in part.labels)]
+    classes = set(parts["train"].labels)
+    # One folder that is no class, such as test/images, only wraps its images.
+    labels = {name: set(part.labels).difference(_NO_LABEL) for name, part in parts.items()}
+    labelled = [
+        name for name, found in labels.items() if len(found) > 1 or found & classes or (found and parts[name].table)
+    ]
     held = next((name for name in ("test", "val") if name in labelled), None)
     roles = {"train": "trained on", held: "held out"}
     uses = [f"{name} ({len(part.ids):,} images) is {roles.get(name, 'not used')}" for name, part in parts.items()]
-    return replace(parts["train"], held_out=parts.get(held or "")).noting(f"Parts: {'; '.join(uses)}.")
+    read = frozenset().union(*(part.read for part in parts.values()))
+    return replace(parts["train"], held_out=parts.get(held or ""), read=read).noting(f"Parts: {'; '.join(uses)}.")

@@ -62,15 +62,18 @@ def with_class_names(listing: Listing, path: Path) -> Listing:
     return _relabelled(listing, name_of)
 
 
-def _matching(listing: Listing, settings: DataConfig) -> Listing:
-    def matches(image: str, patterns: str) -> bool:
-        path = image.replace("\\", "/").casefold()
-        return any(
-            fnmatchcase(f"/{path}", f"*/{pattern.strip()}") for pattern in patterns.casefold().split(",") if pattern
-        )
+def passes(image: str, settings: DataConfig) -> bool:
+    path = "/" + image.replace("\\", "/").casefold()
 
+    def matches(patterns: str) -> bool:
+        return any(fnmatchcase(path, f"*/{pattern.strip()}") for pattern in patterns.casefold().split(",") if pattern)
+
+    return matches(settings.include) and not matches(settings.exclude)
+
+
+def _matching(listing: Listing, settings: DataConfig) -> Listing:
     if (settings.include, settings.exclude) != ("*", ""):
-        chosen = [matches(image, settings.include) and not matches(image, settings.exclude) for image in listing.ids]
+        chosen = [passes(image, settings) for image in listing.ids]
         if not any(chosen):
             raise CoresStarError("No image passes --data.include and --data.exclude. Check the patterns.")
         if not all(chosen):

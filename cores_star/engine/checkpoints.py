@@ -111,7 +111,10 @@ def restore(
 ) -> None:
     network.load_state_dict(section("network", tensors))
     objective.restore(section("objective", tensors))
-    for number, parameter in enumerate(_stored_order(network, optimiser)):
+    parameters = _stored_order(network, optimiser)
+    if any(int(name.partition(".")[0]) >= len(parameters) for name in section("optimiser", tensors)):
+        return  # an earlier release unfroze more of the backbone, so the optimiser starts afresh
+    for number, parameter in enumerate(parameters):
         for name, saved in section(f"optimiser.{number}", tensors).items():
             # Matching the parameter's memory layout keeps the arithmetic, and so the rounding, the same.
             like_parameter = saved.shape == parameter.shape and name != "step"

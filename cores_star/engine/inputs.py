@@ -16,7 +16,7 @@ from cores_star.engine.optimisers import ParameterGroup
 from cores_star.engine.runtime import Runtime
 from cores_star.engine.views import FeatureViews, PixelViews, Views
 from cores_star.models.classifier import Classifier, Head
-from cores_star.models.pooling import blocks_of
+from cores_star.models.pooling import innermost_blocks
 from cores_star.settings.plan import Plan
 from cores_star.store.stacks import Stack
 from cores_star.store.tensor_files import digest
@@ -123,11 +123,13 @@ class FrozenInputs(Inputs):
     def _logits(self, views: Tensor) -> Tensor:
         return self.classifier.classify(views) if self._is_frozen else self.classifier(views)
 
-    def unfreeze(self) -> None:
-        """From here on the last blocks are trained too, and the views are pixels."""
+    def unfreeze(self) -> float:
+        """From here on the views are pixels, and the last blocks are trained. Returns their share of the weights."""
         backbone, count = self.classifier.backbone, self.plan.model.thawed_blocks
-        for part in (blocks_of(backbone)[-count:] if count else []) or [backbone]:
+        for part in (innermost_blocks(backbone)[-count:] if count else []) or [backbone]:
             part.requires_grad_(True)
+        sizes = [(part.numel(), part.requires_grad) for part in backbone.parameters()]
+        return sum(size for size, is_trained in sizes if is_trained) / sum(size for size, _ in sizes)
 
     def features(self) -> Stack:
         """The pretrained backbone's, also once it is fine-tuned: those have never seen a label."""

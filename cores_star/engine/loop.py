@@ -27,6 +27,8 @@ _SHOWN = {"loss": "loss {:.3f}", "kept_share": "kept {:.1%}", "accuracy": "accur
 
 
 def convert_sync_batchnorm(network: nn.Module) -> nn.Module:
+    if any(isinstance(layer, nn.SyncBatchNorm) for layer in network.modules()):
+        return network  # by stage one; converting timm's layers again would drop their activations
     if "timm" not in sys.modules:
         return nn.SyncBatchNorm.convert_sync_batchnorm(network)
     # timm's norm layers hold their activation, which PyTorch's converter would drop.

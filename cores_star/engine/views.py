@@ -38,7 +38,9 @@ def as_input(view: Tensor) -> Tensor:
 
 
 def augmentations(config: AugmentConfig, side: int) -> tuple[Weak, Strong]:
-    padding = round(config.padding * side)
+    padding = max(
+        round(config.padding * side), int(config.padding > 0)
+    )  # without any, a network learns small images by heart
     return (
         Weak(padding=padding, flip=config.flip),
         Strong(policy=config.policy, padding=padding, flip=config.flip, cutout=config.cutout),

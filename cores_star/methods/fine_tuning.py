@@ -159,7 +159,7 @@ def fine_tune(session: Session, split: LabelPosterior, head: HeadChoice, weight:
     inputs, classifier = session.inputs, session.inputs.classifier
     assert isinstance(inputs, FrozenInputs)
     frozen = copy.deepcopy(classifier)
-    inputs.unfreeze()
+    say(f"Fine-tuning {inputs.unfreeze():.0%} of the backbone's weights; see --model.thawed_blocks.")
     partition = _RescoredByFeatures(session, split, inputs, head.shift)
     guarded = _Guarded(session, partition, weight, head, frozen)
     with classifier.backbone.register_forward_pre_hook(_keep_statistics):

@@ -1,5 +1,6 @@
 """Pretrained timm and transformers backbones, as modules from images to one feature vector each."""
 
+import errno
 import inspect
 import json
 import re
@@ -117,14 +118,28 @@ def unavailable(name: str) -> str | None:
             if not isinstance(try_to_load_from_cache(name, file), str):
                 say(f"Downloading {file} of {name}")
                 hf_hub_download(name, file)
-    except (LocalEntryNotFoundError, HfHubHTTPError):
+    except HfHubHTTPError as error:
+        return f"huggingface.co answered with HTTP {error.response.status_code}"
+    except LocalEntryNotFoundError:
         return "huggingface.co is out of reach"
     except Exception as error:
+        if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EPERM, errno.EROFS):
+            return f"its download broke off ({brief(error)})"
         raise CoresStarError(
             f"Cannot download {name} ({brief(error)}). Check the free space and the permissions of Hugging Face's "
             "cache, or set HF_HOME to another folder."
         ) from error
     return None
+
+
+def hub_revision(name: str) -> str | None:
+    """The commit that the hub's cache holds. None for a local folder."""
+    from huggingface_hub import try_to_load_from_cache
+
+    path = (
+        None if Path(name).is_dir() else try_to_load_from_cache(name if "/" in name else f"timm/{name}", "config.json")
+    )
+    return Path(path).parent.name if isinstance(path, str) else None
 
 
 def _bound_hub_timeout() -> None:

@@ -33,7 +33,7 @@ def build_classifier(
         mirror=config.model.mirror and config.augment.flip and not config.model.frozen,
         width=config.model.width,
         fit=config.data.fit,
-        pixel_range=data.pixel_range,
+        **data.reading._asdict(),
     )
     if own_network is not None:
         device = next(own_network.parameters(), sample).device

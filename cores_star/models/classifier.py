@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cores_star.common.errors import CoresStarError, reading
+from cores_star.data.reading.decoding import Picture, decode
+from cores_star.data.reading.picture import Reading
 from cores_star.models.backbones import rebuild_backbone
 from cores_star.models.operating_point import OperatingPoint
 from cores_star.models.pooling import Pooled
@@ -43,6 +46,9 @@ class ModelSpec:
     fit: str = "stretch"
     pixel_range: tuple[float, float] | None = None
     """Black and white, in image files of more than 8 bits."""
+    pages: str | None = "first"
+    alpha: str = "transparency"
+    """With that, the fields of a `Reading`."""
     channels: list[int] | None = None
     """The order in which the backbone takes red, green and blue, if not that one."""
     temperature: float = 1.0
@@ -50,6 +56,15 @@ class ModelSpec:
     least_likeness: float | None = None
     """An image whose output features have a lower cosine to every class's mean is like none of them."""
     operating_point: OperatingPoint | None = None
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.pixel_range and (self.pixel_range[0], self.pixel_range[1]), self.pages, self.alpha)
+
+    def pixels_of(self, path: Path, reading: Reading | None = None) -> Picture | str:
+        """A file as the model is given it, or why it cannot be read."""
+        channels, height, width = self.image_shape
+        return decode(path, (channels, height, width), self.fit, reading or self.reading)
 
     @property
     def seen_size(self) -> list[int]:
@@ -151,8 +166,19 @@ class Classifier(nn.Module):
         parts = [*self.encoder.named_children(), ("projection", self.projection), *self.network.named_children()]
         return nn.Sequential(OrderedDict(parts))
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor | str | Path | Sequence[str | Path]) -> Tensor:
+        """Also of an image file, or a list of them."""
+        if not isinstance(images, Tensor):
+            images = self._read([images] if isinstance(images, str | Path) else images)
         return self.classify(self.projection(self.encode(images)))
+
+    def _read(self, paths: Sequence[str | Path]) -> Tensor:
+        pixels = []
+        for path in paths:
+            if isinstance(found := self.spec.pixels_of(Path(path)), str):
+                raise CoresStarError(f"Cannot read {path}: {found}.")
+            pixels.append(torch.tensor(found[0]))
+        return torch.stack(pixels).to(self.logit_shift.device)
 
     def encode(self, images: Tensor) -> Tensor:
         """A frozen backbone's features. Without one, the pixels."""

@@ -4,7 +4,7 @@ The output sums up the whole picture. A small defect shows in a maximum, and tex
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 import torch
@@ -21,14 +21,32 @@ DESCRIPTIONS = {
 _FEWEST_BLOCKS = 2
 
 
+def _weights(layers: list[nn.Module]) -> int:
+    return sum(map(torch.numel, nn.ModuleList(layers).parameters()))
+
+
 def blocks_of(body: nn.Module) -> list[nn.Module]:
-    """The layers that a backbone repeats, in order: of all that lie in a list, the kind with the most weights."""
+    """The repeated layers with the most weights. Stored models pool after these."""
     kinds = defaultdict[type, list[nn.Module]](list)
     for holder in body.modules():
         for layer in holder.children() if isinstance(holder, nn.ModuleList | nn.Sequential) else ():
             kinds[type(layer)].append(layer)
-    repeated = [layers for layers in kinds.values() if len(layers) >= _FEWEST_BLOCKS]
-    return max(repeated, key=lambda layers: sum(map(torch.numel, nn.ModuleList(layers).parameters())), default=[])
+    return max((layers for layers in kinds.values() if len(layers) >= _FEWEST_BLOCKS), key=_weights, default=[])
+
+
+def innermost_blocks(body: nn.Module) -> list[nn.Module]:
+    """For fine-tuning. A convolutional network repeats a few stages, and each of those repeats its blocks."""
+
+    def is_block(layer: nn.Module) -> bool:
+        return sum(isinstance(part, nn.Linear | nn.Conv2d) for part in layer.modules()) > 1
+
+    siblings = (Counter(map(type, holder.children())) for holder in body.modules())
+    repeated = {kind for counts in siblings for kind, count in counts.items() if count > 1} - {nn.Sequential}
+    kinds = defaultdict[type, list[nn.Module]](list)
+    for layer in body.modules():
+        kinds[type(layer)] += [layer] * (type(layer) in repeated and is_block(layer))
+    heavy = [layers for layers in kinds.values() if 2 * _weights(layers) > _weights([body])]
+    return max(heavy, key=len, default=blocks_of(body))
 
 
 class Pooled(nn.Module):

@@ -60,6 +60,12 @@ class Outcome:
         return decision_rates(point, held.decided, held.posterior.labels, self.data.class_names, held.rate)
 
     @property
+    def expected_wrong(self) -> float:
+        """How many labels. A rule without probabilities has only its flags to go by."""
+        rate = self.posterior.estimated_noise_rate
+        return float(self.posterior.flagged.sum() if rate is None else rate * self.posterior.labelled.sum())
+
+    @property
     def method_in_words(self) -> str:
         return method_in_words(self.config)
 
@@ -77,9 +83,9 @@ class Outcome:
     @cached_property
     def remarks(self) -> dict[int, str]:
         """The audit's reasons to drop an image, by row, unless a person has kept it."""
-        merged: dict[int, str] = {}
+        merged, names = dict[int, str](), self.data.names
         for row, remark in (item for finding in self.findings.values() for item in finding.remarks.items()):
-            if not self.data.trusted[row]:
+            if not self.data.decisions or names[row] not in self.data.decisions:
                 merged[row] = f"{merged[row]}; {remark}" if row in merged else remark
         return merged
 
@@ -95,14 +101,17 @@ class Outcome:
                 f"{blank:,} of {len(self.data):,} images are blank as they were read. Look at them in the report; "
                 "if the files are not blank, set --data.pixel_range."
             )
+        mirrored = " If a mirror image would be of another class, add --augment.no_flip." * self.config.augment.flip
         if self._no_better_than_guessing():
             found.append(
                 "The model is no better than chance, so its flags mean nothing. Check that the labels belong to these "
-                "images; then try --preset pretrained, more epochs or a lower learning rate."
+                "images; then try --preset pretrained, more epochs or a lower learning rate." + mirrored
             )
         else:
             preset = "pretrained-large" if self.config.model.frozen else "pretrained"
-            found += posterior_doubts(self.posterior, f"Try --preset {preset}, another --model.name, or more images.")
+            found += posterior_doubts(
+                self.posterior, f"Try --preset {preset}, another --model.name, or more images.{mirrored}"
+            )
         return found
 
     def _no_better_than_guessing(self) -> bool:

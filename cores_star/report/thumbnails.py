@@ -12,7 +12,7 @@ from cores_star.common.console import progress
 from cores_star.common.threads import in_parallel
 from cores_star.data.dataset import HeldOut, TrainingData
 from cores_star.data.listing import locate
-from cores_star.data.reading.decoding import thumbnail
+from cores_star.data.reading.decoding import shown
 from cores_star.report.outcome import Outcome
 
 
@@ -34,7 +34,7 @@ def _encoded(data: TrainingData, row: int, side: int) -> str:
     if part.folder is not None:
         # The file is sharper than the pixels that were trained on, but those will do if it has gone.
         with suppress(Exception):
-            picture = thumbnail(locate(part.folder, str(part.ids[row])), side, data.pixel_range)
+            picture = shown(locate(part.folder, str(part.ids[row])), data.reading, side)
     picture.thumbnail((side, side))
     buffer = io.BytesIO()
     picture.save(

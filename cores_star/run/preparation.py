@@ -95,7 +95,8 @@ def open_session(
         stack.callback(folder.lock().release)
         folder.check_free(resume)  # again, now that no other run can start here
         if not is_finished(folder, plan, data):
-            write_config(folder.config, plan, *_fingerprints(data))
+            model.check_same_backbone(folder)
+            write_config(folder.config, plan, *_fingerprints(data), model.backbone)
         copy_split(folder)
 
     runtime.on_main(claim)

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, listed, look_up
 from cores_star.methods.registry import METHODS, RULES
 from cores_star.run.unused_flags import refuse_unused, unused_flags
@@ -28,7 +27,8 @@ _PATHS = (
 # What one machine chose by itself may be very slow, or impossible, on another.
 _OF_THE_MACHINE = ("mixed_precision", "capture")
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
-_FREE_ON_RESUME = (*_PATHS, "threads", "compile", "checkpoint_seconds", "log_with", *_OF_THE_MACHINE)
+_READINGS = ("data.class_level", "data.part_column", "data.joined_tags")
+_FREE_ON_RESUME = (*_PATHS, *_READINGS, "threads", "compile", "checkpoint_seconds", "log_with", *_OF_THE_MACHINE)
 # Other settings follow from these, unless they are requested.
 _DECIDING = (
     "preset",
@@ -118,12 +118,12 @@ def _default_preset(chosen: Settings) -> Preset:
         backbone = preset_settings("pretrained", chosen)["model.name"]
         if not (reason := unavailable(backbone)):
             return "pretrained"
-        warn(
-            f"The pretrained backbone {backbone} cannot be had: {reason}. Training from scratch instead, which is far "
-            "less accurate on photos and finds few of their wrong labels. To get it, run once online, or download it "
-            "elsewhere and add: --preset pretrained --model.name FOLDER"
+        raise CoresStarError(
+            f"The pretrained backbone {backbone} cannot be had: {reason}. Run once online, or download it elsewhere "
+            "and add: --preset pretrained --model.name FOLDER. To train from scratch instead, which is far less "
+            "accurate on photos, add --preset fast."
         )
-    asks_for_fastnet = "model.width" in chosen and "model.name" not in chosen  # a ResNet has no width
+    asks_for_fastnet = "model.width" in chosen and "model.name" not in chosen
     return "full" if has_gpu() and not asks_for_fastnet else "fast"
 
 

@@ -11,17 +11,17 @@ from torch import Tensor
 from cores_star.common.console import progress, warn
 from cores_star.common.threads import in_parallel
 from cores_star.data.listing import Listing, locate
-from cores_star.data.own_images import measured_range, report_problems
+from cores_star.data.own_images import report_problems, sample_of
 from cores_star.data.reading.containers import exists
-from cores_star.data.reading.decoding import Picture, decode
+from cores_star.data.reading.decoding import Picture
 from cores_star.data.reading.depth import PixelRange, parse_range
+from cores_star.data.reading.picture import Reading
+from cores_star.data.reading.survey import range_of_files
 from cores_star.engine.evaluation import last_features
 from cores_star.engine.runtime import has_gpu
 from cores_star.engine.views import evaluation_batch
 from cores_star.models.classifier import Classifier, ModelSpec
 from cores_star.settings.config import DataConfig
-
-_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,11 +73,12 @@ def _batches(
     if not skip:
         missing = [f"{image}: missing" for image in listing.ids if not exists(locate(listing.folder, image))]
         report_problems(missing, False, flag)
-    channels, height, width = spec.image_shape
+    _, height, width = spec.image_shape
     pixel_range = _pixel_range(spec, listing, settings.pixel_range)
+    reading = Reading(pixel_range, settings.pages or spec.pages, settings.alpha or spec.alpha)
 
     def read(image: str) -> Picture | str:
-        return decode(locate(listing.folder, image), height, width, spec.fit, pixel_range)
+        return spec.pixels_of(locate(listing.folder, image), reading)
 
     results = enumerate(progress(in_parallel(read, listing.ids, threads), "Predicting", len(listing.ids), "image"))
     problems = []
@@ -85,8 +86,6 @@ def _batches(
         problems += [f"{listing.ids[row]}: {found}" for row, found in batch if isinstance(found, str)]
         if readable := {row: found[0] for row, found in batch if not isinstance(found, str)}:
             pixels = np.stack(list(readable.values()))
-            if channels == 1:
-                pixels = np.tensordot(_LUMA, pixels, (0, 1)).round().astype(np.uint8)[:, None]
             yield list(readable), torch.from_numpy(pixels).to(device)
     report_problems(problems, skip, flag)
 
@@ -96,7 +95,7 @@ def _pixel_range(spec: ModelSpec, listing: Listing, chosen: str | None) -> Pixel
         return parse_range(chosen)
     if (
         spec.pixel_range is None
-        and (found := measured_range(listing, listing.ids, None))
+        and (found := range_of_files(sample_of(listing, listing.ids), None))
         and found[1] not in (1, 65535)
     ):
         warn(

@@ -6,11 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.metrics import precision_recall_fscore_support
 
 from cores_star.common.console import say
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.common.files import write_bytes
+from cores_star.common.threads import default_threads
 from cores_star.data.dataset import before_review, seeded_subset
 from cores_star.data.decisions import without_dropped
 from cores_star.data.listing import Listing
@@ -32,7 +34,8 @@ FORMAT_VERSION = 1
 _PRINTED = 40
 
 
-def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
+def evaluate(run: Path, images: Path, out: Path, settings: DataConfig, threads: int | None) -> None:
+    torch.set_num_threads(threads or default_threads())
     classifier, listing = load_model(run), _labelled(images, settings)
     names = classifier.class_names
     numbers = {name: number for number, name in enumerate(names)}
@@ -98,7 +101,9 @@ def evaluate(run: Path, images: Path, out: Path, settings: DataConfig) -> None:
         (out / "evaluation_issues.csv").unlink(missing_ok=True)  # it would be another model's
         say("The labels are not judged: that takes a run's folder with its rule.safetensors.")
         return
-    decided = {row: listing.decisions[image] for row, image in enumerate(ids) if image in listing.decisions}
+    decided = {
+        row: made for row, image in enumerate(ids) if (made := listing.decisions.get(image)) and made.is_about_label
+    }
     trusted, features = np.isin(np.arange(len(ids)), list(decided)), np.concatenate(parts["features"])
     first_labels = before_review(labels, decided, names)
     posterior = judge.refitted(features, first_labels).posterior(features, labels).trusting(trusted)

@@ -88,7 +88,7 @@ def _described(graph: onnx.ModelProto, classifier: Classifier) -> bytes:
     _drop_stack_traces(graph.graph)
     spec = classifier.spec
     facts = {"format_version": FORMAT_VERSION, "class_names": spec.class_names, "image_shape": spec.image_shape}
-    facts |= {"fit": spec.fit, "pixel_range": spec.pixel_range}
+    facts |= {"fit": spec.fit, **spec.reading._asdict()}
     facts |= {"operating_point": asdict(spec.operating_point)} if spec.operating_point else {}
     onnx.helper.set_model_props(graph, {name: json.dumps(value) for name, value in facts.items()})
     return graph.SerializeToString()

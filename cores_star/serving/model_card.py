@@ -1,11 +1,13 @@
 """The Markdown page that goes with an exported model."""
 
+import inspect
 import json
 import re
 from pathlib import Path, PurePath
 from typing import Any
 
 from cores_star.common.errors import reading
+from cores_star.data.reading import picture
 from cores_star.labels.rates import Rate
 from cores_star.models.classifier import ModelSpec
 from cores_star.models.operating_point import NEVER
@@ -13,9 +15,6 @@ from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
 _FIGURES = {
-    "test_accuracy": "Test accuracy",
-    "test_balanced_accuracy": "Balanced test accuracy",
-    "validation_accuracy": "Validation accuracy, against noisy labels",
     "estimated_accuracy": "Accuracy estimated by cross-validation",
     "estimated_noise_rate": "Training labels estimated to be wrong",
     "flagged_share": "Training labels flagged",
@@ -30,22 +29,24 @@ The input `images` is uint8, of shape [batch, {channels}, {height}, {width}]. Th
 for each class, in the order of the table below and of the file's `class_names` metadata. Normalisation is inside the
 file. On four check images it is within {difference:.1g} of the PyTorch model.
 
+The code reads a file exactly as training did, and needs NumPy, Pillow and ONNX Runtime.
+Only its last lines need changing.
+
 ```python
+{reading}
+
 import json
 
-import numpy as np
 import onnxruntime
-from PIL import Image, ImageOps
 
 session = onnxruntime.InferenceSession({file!r})
 names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
-image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("{mode}")
-image = {resizing}
-images = np.atleast_3d(image).transpose(2, 0, 1)[None]
+reading = {settings!r}
+images = network_input(Image.open("photo.jpg"), ({channels}, {height}, {width}), {fit!r}, reading)[None]
 probabilities = session.run(None, {{"images": images}})[0][0]
 print(names[probabilities.argmax()], probabilities.max())
 ```
-{depth}{decisions}{unfamiliar}
+{decisions}{unfamiliar}
 ## Training
 
 {training}
@@ -84,12 +85,16 @@ def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
             metrics = json.loads(folder.metrics.read_bytes())
         settings = read_config(folder.config)[0].values
         training = [f"Method {settings['method']}, {settings['sieve.rule']} rule, seed {settings['seed']}.", ""]
-        if accuracy := metrics.get("held_out", {}).get("accuracy"):
-            training.append(f"- **Held-out accuracy without leaks: {Rate(**accuracy)}**")
+        name = "Validation accuracy" if "validation_accuracy" in metrics else "Test accuracy"
+        scores = {"accuracy": f"{name}, on the labels as given", "reviewed_accuracy": "After a review of those labels"}
+        rates = metrics.get("held_out") or {}
+        training += [f"- **{title}: {Rate(**rates[key])}**" for key, title in scores.items() if rates.get(key)]
+        if not rates and (accuracy := metrics.get("validation_accuracy", metrics.get("test_accuracy"))) is not None:
+            training.append(f"- **{name}: {accuracy:.1%}**")
         training += [
             f"- {title}: {metrics[name]:.1%}" for name, title in _FIGURES.items() if metrics.get(name) is not None
         ]
-    size, local = (width, height), PurePath(spec.architecture).is_absolute()
+    local = PurePath(spec.architecture).is_absolute()
     return _CARD.format(
         name=_text(file),
         file=file,
@@ -99,11 +104,9 @@ def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
         height=height,
         width=width,
         difference=difference,
-        mode="L" if channels == 1 else "RGB",
-        resizing=f'ImageOps.pad(image, {size}, color="#808080")' if spec.fit == "pad" else f"image.resize({size})",
-        depth="\nScale images of over 8 bits from {:g} (black) to {:g} (white).\n".format(*spec.pixel_range)
-        if spec.pixel_range
-        else "",
+        reading=inspect.getsource(picture).partition('"""\n\n')[2],
+        settings=spec.reading,
+        fit=spec.fit,
         decisions=_decisions(spec, metrics),
         unfamiliar=_UNFAMILIAR * (spec.least_likeness is not None),
         training="\n".join(training),

@@ -9,7 +9,7 @@ import torch
 from cores_star.common.console import say
 from cores_star.common.errors import CoresStarError
 from cores_star.common.threads import default_threads
-from cores_star.data.listing import Listing, list_images
+from cores_star.data.listing import Listing, list_images, no_images
 from cores_star.data.reading.spreadsheets import TABLE_SUFFIXES
 from cores_star.data.sources.table import read_table
 from cores_star.models.classifier import load_model
@@ -61,7 +61,7 @@ def predict_files(
 def _list(images: Path, settings: DataConfig) -> Listing:
     if images.is_dir():
         if not (listing := list_images(images)).ids:
-            raise CoresStarError(f"{images} holds no images. Expected JPEG, PNG or another format that Pillow reads.")
+            raise no_images(images)
         return listing
     if not images.is_file():
         raise CoresStarError(f"{images} does not exist. Pass an image, a folder of images or a table of paths.")

@@ -57,7 +57,7 @@ class DataConfig(Section):
     label_column: str | None = None
     """The table's column of labels, likewise."""
     part_column: str | None = None
-    """The table's column that says train, val or test. None: one named split, subset or set. Empty: none."""
+    """The table's column that says train, val or test. None: one named split, subset or set. Empty: no parts."""
     group_column: str | None = None
     """The table's column that names each image's patient, video or batch. A group is never split for scoring."""
     annotator_column: str | None = None
@@ -74,12 +74,18 @@ class DataConfig(Section):
     """A folder of this name is no class, as in CVAT's export. Empty: none."""
     unknown: str = ""
     """Labels that mean "no label", separated by commas."""
+    joined_tags: bool = False
+    """Take a cell with several tags, such as cat|dog, for a class of its own."""
     include: str = "*"
     """Read only images whose path matches one of these patterns, separated by commas."""
     exclude: str = ""
     """Leave out images whose path matches one of these, such as '*_mask.png,*/masks/*'."""
     pixel_range: str | None = None
     """LOW:HIGH, black and white in images of over 8 bits; or per-image. None: one range that fits the set."""
+    pages: Literal["first", "channels"] | None = None
+    """What to read of a TIFF file with several pages: the first, or up to three as channels. None: stop and ask."""
+    alpha: Literal["transparency", "ignored"] | None = None
+    """What a fourth channel is. None: transparency, unless it looks like a measurement, when the run stops and asks."""
     skip_unreadable: bool = False
     """Leave out missing and unreadable images instead of stopping."""
 

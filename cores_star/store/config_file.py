@@ -16,10 +16,24 @@ from cores_star.store.migrations import likely_requested, migrated_settings
 FORMAT_VERSION = 4
 _MOST_BYTES = 2**20
 _LIBRARIES = ("cores-star", "torch", "torchvision", "kornia", "accelerate", "numpy")
-_RECORDS = ("format_version", "what_ran", "requested", "versions", "data_fingerprint", "held_out_fingerprint")
+_RECORDS = (
+    "format_version",
+    "what_ran",
+    "requested",
+    "versions",
+    "data_fingerprint",
+    "held_out_fingerprint",
+    "backbone",
+)
 
 
-def write_config(path: Path, config: Config, data_fingerprint: str, held_out_fingerprint: str | None = None) -> None:
+def write_config(
+    path: Path,
+    config: Config,
+    data_fingerprint: str,
+    held_out_fingerprint: str | None = None,
+    backbone: dict[str, str | None] | None = None,
+) -> None:
     content = {
         "format_version": FORMAT_VERSION,
         "what_ran": method_in_words(config),
@@ -27,6 +41,7 @@ def write_config(path: Path, config: Config, data_fingerprint: str, held_out_fin
         **nested_settings(config),
         "data_fingerprint": data_fingerprint,
         "held_out_fingerprint": held_out_fingerprint,
+        "backbone": backbone,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     }
     write_bytes(path, json.dumps(content, indent=2).encode() + b"\n")

@@ -49,6 +49,8 @@ def _settings_from_version_3(settings: Settings) -> Settings:
         del migrated["sieve.start"]
     if "sieve.optimiser.kind" in settings:  # a run wrote it, and so it leaves nothing to today's presets
         migrated = {"sieve.strong_views": False, "consistency.optimiser.average": 0.0} | migrated
+        if settings.get("data.name") == "images":  # it has read them so, without asking
+            migrated |= {"data.pages": "first", "data.alpha": "transparency", "data.joined_tags": True}
     if settings.get("sieve.rule") == "paper":
         migrated |= {name: ALL_OFF[name] for name in (*_ADDED_IN_VERSION_4, "consistency.reviews")}
     return migrated

@@ -14,7 +14,7 @@ from torch import Tensor
 from cores_star.common.errors import check_format_version, reading
 from cores_star.common.files import write_bytes
 
-FORMAT_VERSIONS = {"model": 3, "checkpoint": 4, "stage-one weights": 1, "features": 1, "rule": 1}
+FORMAT_VERSIONS = {"model": 4, "checkpoint": 4, "stage-one weights": 1, "features": 1, "rule": 1}
 
 
 class TensorFile(NamedTuple):

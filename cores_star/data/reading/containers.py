@@ -7,6 +7,7 @@ import tarfile
 import threading
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -42,9 +43,14 @@ def open_image_file(path: Path) -> BinaryIO:
 
 
 def tar_members(file: Path) -> dict[str, tuple[int, int]]:
-    """Each one's offset and size."""
+    """Each one's offset and size. A name that comes again is another sample, and so are its neighbours of that key."""
+    members: dict[str, tuple[int, int]] = {}
     with tarfile.open(file, "r:") as archive:
-        members = {Path(part.name).as_posix(): (part.offset_data, part.size) for part in archive if part.isreg()}
+        files = ((Path(part.name), (part.offset_data, part.size)) for part in archive if part.isreg())
+        for _, neighbours in groupby(files, lambda found: (found[0].parent, found[0].name.partition(".")[0])):
+            sample = {name.as_posix(): place for name, place in neighbours}
+            prefix = f"repeat-{len(members)}/" * any(name in members for name in sample)
+            members |= {prefix + name: place for name, place in sample.items()}
         if file.stat().st_size < archive.offset + tarfile.BLOCKSIZE:  # tarfile takes a cut header for the end
             raise ValueError("it ends early")
     return members

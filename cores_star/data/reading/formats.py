@@ -3,6 +3,7 @@
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import IO
 
 from PIL import Image, PngImagePlugin
 
@@ -33,12 +34,12 @@ def has_image_suffix(name: str) -> bool:
     return name.strip().lower().endswith(image_suffixes())
 
 
-def is_image(path: Path) -> bool:
+def is_image(path: Path, content: IO[bytes] | None = None) -> bool:
     """By its suffix, or by its content if it has none. A serial number after a dot is no suffix."""
     if has_image_suffix(path.name) or path.suffix[1:].strip("0123456789"):
         return has_image_suffix(path.name)
     try:
-        with Image.open(path, formats=readable_formats()):
+        with Image.open(content or path, formats=readable_formats()):
             return True
     except Exception:
         return False

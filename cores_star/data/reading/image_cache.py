@@ -14,7 +14,7 @@ from cores_star.common.threads import in_parallel
 from cores_star.data.listing import locate
 from cores_star.data.reading.containers import holder
 from cores_star.data.reading.decoding import decode
-from cores_star.data.reading.depth import PixelRange
+from cores_star.data.reading.picture import Reading
 from cores_star.store.row_cache import KEY_BYTES, Made, RowCache, as_keys, has_row, notes_of
 from cores_star.store.stacks import Stack, subset
 
@@ -32,16 +32,18 @@ class Decoded:
 
 
 def decode_cached(
-    folder: Path, ids: Sequence[str], side: int, fit: str, pixel_range: PixelRange = None, threads: int | None = None
+    folder: Path, ids: Sequence[str], side: int, fit: str, reading: Reading, threads: int | None = None
 ) -> Decoded:
-    home = cache_folder("images-v2") / "-".join(map(str, (side, fit, *(pixel_range or ()))))
+    home = cache_folder("images-v3") / "-".join(map(str, (side, fit, *(reading.pixel_range or ()), *reading[1:])))
     cache = RowCache(home, (3, side, side), np.dtype(np.uint8), "decoded images")
     folder = folder.absolute()
     keys = as_keys(_key(locate(folder, image)) for image in progress(ids, "Finding images", len(ids), "image"))
     reasons: dict[bytes, str] = {}
 
     def make(rows: np.ndarray) -> Iterator[Made]:
-        decoded = in_parallel(lambda row: decode(locate(folder, ids[row]), side, side, fit, pixel_range), rows, threads)
+        decoded = in_parallel(
+            lambda row: decode(locate(folder, ids[row]), (3, side, side), fit, reading), rows, threads
+        )
         for row, result in zip(rows, decoded, strict=True):
             if isinstance(result, str):
                 reasons[keys[row]] = result

@@ -9,8 +9,8 @@ from PIL import Image
 
 from cores_star.common.console import progress
 from cores_star.common.errors import CoresStarError
-from cores_star.data.reading.decoding import as_shown
-from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, extremes, fitting_range, is_deep
+from cores_star.data.reading.depth import RANGE_SAMPLE, PixelRange, extremes, fitting_range
+from cores_star.data.reading.picture import Reading, as_shown
 from cores_star.store.stacks import Stack, stacked
 
 _MOST_IN_MEMORY = 2**25
@@ -32,7 +32,7 @@ def read_pixels(images: Any, paired: bool, pixel_range: PixelRange) -> tuple[Sta
     first = picture(0)
     if isinstance(first, Image.Image) and pixel_range is None:
         sample = map(picture, range(0, count, 1 + count // RANGE_SAMPLE))
-        pixel_range = fitting_range(extremes(one) for one in sample if isinstance(one, Image.Image) and is_deep(one))
+        pixel_range = fitting_range(extremes(one) for one in sample if isinstance(one, Image.Image))
 
     def rows(mode: str) -> Iterator[np.ndarray]:
         labels.clear()
@@ -44,7 +44,7 @@ def read_pixels(images: Any, paired: bool, pixel_range: PixelRange) -> tuple[Sta
                 labels.append(label.tolist() if hasattr(label, "tolist") else label)
             if mode == "L" and getattr(one, "mode", None) != "L":
                 raise _NotAllGreyError
-            values = _array(as_shown(one, pixel_range).convert(mode) if isinstance(one, Image.Image) else one)
+            values = _array(as_shown(one, Reading(pixel_range)).convert(mode) if isinstance(one, Image.Image) else one)
             if values.shape != (shape := shape or values.shape):
                 raise CoresStarError(f"The images differ in shape: {shape}, {values.shape}. Resize them to one.")
             yield _pixels(values[None])

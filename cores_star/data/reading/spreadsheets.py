@@ -1,10 +1,11 @@
-"""Rows of text cells from CSV, TSV, JSON and xlsx files, in the encodings and dialects that people save."""
+"""Rows of text cells from CSV, TSV, JSON, XML and xlsx files, in the encodings and dialects that people save."""
 
 import csv
 import io
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -16,13 +17,12 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError, brief
 from cores_star.data.dataset import MOST_LISTED
 from cores_star.data.reading.formats import has_image_suffix
-from cores_star.data.reading.records import record_rows
+from cores_star.data.reading.records import MOST_COLUMNS, json_rows, xml_rows
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl", ".xml")
 MOST_BYTES = 2**29
 HEADER_SEARCH_ROWS = 50
 _MOST_ROWS = MOST_LISTED + HEADER_SEARCH_ROWS
-_MOST_COLUMNS = 1000
 _DELIMITERS = ",;\t|"
 # A table says too little to choose between code pages: given a second one, Western labels come out garbled.
 _WESTERN = "Windows-1252"
@@ -39,8 +39,8 @@ def readings(path: Path, encoding: str | None) -> Iterator[tuple[str | None, Row
         return
     text = read_text(path, encoding)
     _check_rows(path, max(text.count("\n"), text.count("\r")))
-    if path.suffix.lower() in (".json", ".jsonl"):
-        yield None, iter(record_rows(text))
+    if rows_of := {".json": json_rows, ".jsonl": json_rows, ".xml": xml_rows}.get(path.suffix.lower()):
+        yield None, iter(rows_of(text))
         return
     for delimiter in _DELIMITERS:
         yield None, _delimited(path, text, delimiter)
@@ -93,24 +93,28 @@ def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
 
     with zipfile.ZipFile(path) as archive:
         _check_size(path, sum(member.file_size for member in archive.infolist()))
-        merged = {name for name in archive.namelist() if "worksheets/" in name and b"mergeCell " in archive.read(name)}
     with warnings.catch_warnings(action="ignore"):
-        # The lean read-only mode knows nothing of merged cells.
-        workbook = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=not merged, data_only=True)
+        workbook = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
     for sheet in [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"] or workbook.worksheets:
-        if merged:
-            _fill_merged_rows(sheet)
-        else:
-            sheet.reset_dimensions()  # some writers state a wrong size
-        rows = islice(sheet.iter_rows(values_only=True), _MOST_ROWS + 1)
-        yield sheet.title, (["" if cell is None else str(cell) for cell in row[:_MOST_COLUMNS]] for row in rows)
+        sheet.reset_dimensions()  # some writers state a wrong size
+        yield sheet.title, _sheet_rows(sheet)
 
 
-def _fill_merged_rows(sheet: Any) -> None:
-    for area in list(sheet.merged_cells.ranges):
-        sheet.unmerge_cells(area.coord)
-        for row in range(area.min_row + 1, area.max_row + 1):
-            sheet.cell(row, area.min_col, sheet.cell(area.min_row, area.min_col).value)
+def _sheet_rows(sheet: Any) -> Rows:
+    """A merged cell's text goes into each of its rows. openpyxl's own way to know them makes every empty cell too."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:
+        areas = [range_boundaries(area.decode()) for area in re.findall(rb'mergeCell ref="(.+?)"', source.read())]
+    starting = defaultdict(list)
+    for column, top, _, bottom in areas:
+        starting[top].append((column - 1, bottom))
+    merged: dict[int, tuple[int, str]] = {}
+    for number, values in enumerate(islice(sheet.iter_rows(values_only=True), _MOST_ROWS + 1), 1):
+        row = dict(enumerate("" if value is None else str(value) for value in values[:MOST_COLUMNS]))
+        merged |= {column: (bottom, row.get(column, "")) for column, bottom in starting.get(number, ())}
+        row |= {column: text for column, (bottom, text) in merged.items() if number <= bottom and row}
+        yield [row.get(column, "") for column in range(max(row, default=-1) + 1)]
 
 
 def _check_size(path: Path, size: int) -> None:

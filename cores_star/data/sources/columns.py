@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.reading.formats import has_image_suffix
+from cores_star.data.reading.records import EXPORTED_LABEL
 from cores_star.settings.config import DataConfig
 from cores_star.store.cells import truth, unescape
 
@@ -20,7 +21,7 @@ _PATH_NAMES = (
 LABEL_NAMES = (
     ("label", "labels", "labelname", "givenlabel", "class", "classname", "category", "categoryname", "target"),
     ("classid", "labelid", "categoryid", "tag", "type", "y"),
-    ("choice",),
+    ("choice", EXPORTED_LABEL),
 )
 _PART_NAMES = (("split",), ("subset",), ("set",))
 _ANNOTATOR_NAMES = (("annotator", "annotatorid"), ("labeler", "labeller", "rater", "worker", "workerid"))
@@ -78,7 +79,12 @@ def _without_header(row: list[str], below: list[list[str]], settings: DataConfig
         return None
     group = next(iter(matching(row, settings.group_column, ())), None)
     annotator = next(iter(matching(row, settings.annotator_column, ())), None)
-    return Columns(path=path, label=label if labelled else None, group=group, annotator=annotator, width=len(row))
+    part = (
+        next(iter(matching(row, settings.part_column, ())), None) if (settings.part_column or "").isdecimal() else None
+    )
+    return Columns(
+        path=path, label=label if labelled else None, part=part, group=group, annotator=annotator, width=len(row)
+    )
 
 
 def _from_header(

@@ -1,19 +1,30 @@
 """A folder of class folders, nested or not; or of train, val and test folders; or with a table of its images."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from cores_star.common.errors import CoresStarError
-from cores_star.data.listing import Listing, list_images, subfolders, tidy_label
-from cores_star.data.parts import part_named, part_within, with_parts
+from cores_star.common.errors import CoresStarError, listed
+from cores_star.data.listing import Listing, image_paths, list_images, no_images, subfolders, tidy_label
+from cores_star.data.parts import apart_from_its_part, part_named, part_within, with_parts
+from cores_star.data.selection import passes
 from cores_star.data.sources.folder_tables import labelled_by_table
+from cores_star.data.sources.unused_files import refuse_unused_files
 from cores_star.settings.config import DataConfig
 
 
 def list_folder(folder: Path, settings: DataConfig) -> Listing | None:
     if not folder.is_dir():
         return None
+    listing = _in_parts(folder, settings)
+    if settings.class_level is None:
+        refuse_unused_files(
+            folder, listing, [Path(path) for path in (settings.review, settings.test, settings.labels) if path]
+        )
+    return listing
+
+
+def _in_parts(folder: Path, settings: DataConfig) -> Listing:
     inner = subfolders(folder)
     # Data sets often come wrapped in one more folder.
     homes = [folder] if _parts_in(folder) else [home for home in inner if _parts_in(home)]
@@ -21,17 +32,31 @@ def list_folder(folder: Path, settings: DataConfig) -> Listing | None:
         return _list_part(folder, settings)
     found = _parts_in(homes[0])
     parts = {name: _under(folder, _list_part(path, settings)) for name, path in found.items()}
-    unused = [path.name for path in {*inner, *subfolders(homes[0])} - {homes[0], *found.values()}]
-    listing = with_parts(parts).noting(*[f"Folders not used: {', '.join(sorted(unused))}."] * bool(unused))
+    unused = sorted({*inner, *subfolders(homes[0])} - {homes[0], *found.values()})
+    for path in unused:
+        _refuse_classes_in(path, folder, settings)
+    listing = with_parts(parts).noting(*[f"Folders not used: {listed([path.name for path in unused])}."] * bool(unused))
     return listing if listing.table else labelled_by_table(homes[0], listing, settings)
+
+
+def _refuse_classes_in(unused: Path, root: Path, settings: DataConfig) -> None:
+    place = unused.relative_to(root).as_posix()
+    if len({image.rpartition("/")[0] for image in image_paths(unused) if passes(f"{place}/{image}", settings)}) > 1:
+        raise CoresStarError(
+            f"{unused} holds folders of images, but is no part that is used. Move them into the training folder, or "
+            f"leave them out with --data.exclude '{place}/*'."
+        )
 
 
 def _parts_in(folder: Path) -> dict[str, Path]:
     """A lone folder named train may well hold trains, and so may bullet_train beside other classes."""
     inner = subfolders(folder)
-    within = [part_within(path.name) for path in inner]
-    names = within if all(within) and len(set(within)) == len(inner) else [part_named(path.name) for path in inner]
-    parts = {name: path for name, path in zip(names, inner, strict=True) if name}
+    named = [path for path in inner if part_within(path.name)]
+    if len(named) < len(inner) or len({part_within(path.name) for path in named}) < len(named):
+        # Beside other folders, only those count whose names differ by nothing else.
+        usual = Counter(apart_from_its_part(path.name) for path in named).most_common(1)
+        named = [path for path in named if apart_from_its_part(path.name) == usual[0][0]]
+    parts = {part_within(path.name) or "": path for path in named}
     return parts if "train" in parts and len(parts) > 1 else {}
 
 
@@ -45,7 +70,7 @@ def _under(root: Path, listing: Listing) -> Listing:
 def _list_part(folder: Path, settings: DataConfig) -> Listing:
     listing = labelled_by_table(folder, _by_folders(list_images(folder), settings), settings)
     if not listing.ids:
-        raise CoresStarError(f"{folder} holds no images. Expected JPEG, PNG or another format that Pillow reads.")
+        raise no_images(folder)
     return listing
 
 
@@ -54,6 +79,8 @@ def _by_folders(listing: Listing, settings: DataConfig) -> Listing:
     chains = [tuple(image.split("/")[:-1]) for image in listing.ids]
     distinct = {chain for chain in set(chains) if chain and settings.unlabelled_folder not in chain}
     if (level := settings.class_level) is None:
+        if parts := _parts_within_classes(listing, chains, settings):
+            return parts
         level = -1 if _innermost_are_classes(distinct) else 1
         if any(len(chain) > 1 for chain in distinct):
             tops, inner = len({chain[0] for chain in distinct}), len({chain[-1] for chain in distinct})
@@ -63,6 +90,22 @@ def _by_folders(listing: Listing, settings: DataConfig) -> Listing:
             )
     names = {chain: tidy_label(chain[:level][-1] if level > 0 else chain[level:][0]) for chain in distinct}
     return replace(listing, labels=[names.get(chain, "") for chain in chains])
+
+
+def _parts_within_classes(listing: Listing, chains: list[tuple[str, ...]], settings: DataConfig) -> Listing | None:
+    """As in cat/train and cat/test. Folders that only may be parts stop the run, since they would be trained on."""
+    nested = {chain: part_within("/".join(chain)) for chain in set(chains) if len(chain) > 1}
+    if "train" not in nested.values() or not {"test", "val"} & set(nested.values()):
+        return None
+    if set(chains) != set(nested) or not all(len(chain) == 2 and part_named(chain[1]) for chain in nested):
+        shown = listed(sorted({"/".join(chain) for chain, part in nested.items() if part}), 4)
+        raise CoresStarError(
+            f"Folders in {listing.folder}, such as {shown}, may be parts to train and test on. If so, give them as "
+            "--data.root and --data.test. To train on all images, name the classes' level: --data.class_level 1 or -1."
+        )
+    listing = _by_folders(listing, replace(settings, class_level=1))
+    names = sorted({part or "" for part in nested.values()})
+    return with_parts({name: listing.part([nested[chain] == name for chain in chains]) for name in names})
 
 
 def _innermost_are_classes(chains: set[tuple[str, ...]]) -> bool:

@@ -10,6 +10,7 @@ from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_LISTED, HeldOut, TrainingData
 from cores_star.data.reading.depth import PixelRange
 from cores_star.data.reading.objects import read_pixels
+from cores_star.data.reading.picture import Reading
 from cores_star.labels.posterior import UNLABELLED
 from cores_star.store.stacks import Stack, subset
 
@@ -43,7 +44,7 @@ def from_memory(
         class_names=names,
         source_size=len(pixels),
         held_out=held_out,
-        pixel_range=pixel_range,
+        reading=Reading(pixel_range),
         group_names=None if groups is None else group_names_of(groups, len(pixels)),
     )
 

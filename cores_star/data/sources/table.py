@@ -1,10 +1,8 @@
 """A table or list of images and their labels. Every table that a person may have edited comes in through here."""
 
-import posixpath
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from itertools import chain, compress, islice
@@ -13,16 +11,17 @@ from pathlib import Path
 from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.decisions import REVIEW_COLUMNS, with_answers, with_marks
 from cores_star.data.listing import Listing, tidy_label
-from cores_star.data.parts import part_named, with_parts
+from cores_star.data.parts import HOLDOUT, part_named
 from cores_star.data.reading.formats import has_image_suffix
+from cores_star.data.reading.records import EXPORTED_LABEL
 from cores_star.data.reading.spreadsheets import HEADER_SEARCH_ROWS, TABLE_SUFFIXES, open_quote, readings
 from cores_star.data.sources.columns import Columns, cell, find_columns
-from cores_star.data.sources.table_images import with_images
+from cores_star.data.sources.table_images import other_spellings, plain_path, with_images
+from cores_star.data.sources.table_parts import OtherColumns, in_parts
 from cores_star.data.votes import Ballot, majority
 from cores_star.settings.config import DataConfig
 
 NumberedRows = Iterator[tuple[int, list[str]]]
-_HOLDOUT = "holdout"
 _REMEDY = "Save it as CSV, TSV or xlsx, with a column of image paths and one of labels."
 
 
@@ -35,17 +34,38 @@ def list_table(path: Path, settings: DataConfig) -> Listing | None:
 
 
 def read_table(path: Path, settings: DataConfig, *, labelled: bool = True) -> Listing:
-    with reading(path, "table", _REMEDY):
-        rows, columns = _find_rows(path, settings, labelled)
-        listing, parts, folder = _read_rows(path, rows, columns)
-    listing = with_images(path, listing, settings.images, folder)
+    def read(spellings: Mapping[str, str]) -> tuple[Listing, list[str], str, Columns, list[str]]:
+        with reading(path, "table", _REMEDY):
+            rows, columns = _find_rows(path, settings, labelled)
+            others = OtherColumns(columns)
+            listing, parts, folder = _read_rows(path, _seen_by(others, rows, columns), columns, spellings=spellings)
+        if labelled and columns.part is None and settings.part_column is None:
+            others.refuse_parts(path)
+        return with_images(path, listing, settings.images, folder), parts, folder, columns, listing.ids
+
+    listing, parts, folder, columns, written = read({})
+    # Only now that the images are found can two paths be known for one file.
+    if spellings := other_spellings(written, listing):
+        listing, parts, folder, columns, _ = read(spellings)
+    is_export = columns.label is not None and columns.label == columns.named(EXPORTED_LABEL)
+    listing = replace(listing, is_export=is_export, read=frozenset([path]))
     if folder and not settings.label_column:
         listing = listing.noting("Labels come from given_label; --data.label_column suggested_label accepts all.")
     if listing.folder != path.parent:
         listing = listing.noting(f"The images are in {listing.folder}.")
     if columns.header is None and columns.width > 2 and columns.label is not None and not settings.label_column:
         listing = listing.noting("Taking the second column for labels; choose another with --data.label_column 3.")
-    return _in_parts(path, listing, parts, settings)
+    if columns.part is None:
+        return listing
+    heading = cell(columns.header, columns.part) if columns.header else str(columns.part + 1)
+    return in_parts(path, listing, parts, heading, chosen=bool(settings.part_column))
+
+
+def _seen_by(others: OtherColumns, rows: NumberedRows, columns: Columns) -> NumberedRows:
+    for line, row in rows:
+        if row != columns.header and cell(row, columns.path):
+            others.see(row)
+        yield line, row
 
 
 def read_review(path: Path, encoding: str | None = None, more: tuple[str, ...] = ()) -> Listing:
@@ -55,6 +75,7 @@ def read_review(path: Path, encoding: str | None = None, more: tuple[str, ...] =
             listing, parts, _ = _read_rows(path, *_find_rows(path, DataConfig(encoding=encoding), True), more)
     except NoColumnsError as error:
         raise CoresStarError(f"{path} lacks the columns path and label. Use a table as a report wrote it.") from error
+    listing = replace(listing, holdout=frozenset(compress(listing.ids, (part.casefold() == HOLDOUT for part in parts))))
     tested = [part_named(part) == "test" for part in parts]
     return replace(listing.part([not row for row in tested]), held_out=listing.part(tested) if any(tested) else None)
 
@@ -107,16 +128,16 @@ def _data_rows(path: Path, rows: NumberedRows, columns: Columns) -> Iterator[tup
             raise CoresStarError(
                 f"Row {line} of {path} has more cells than the first. Quote cells that hold the separator."
             )
-        if others or label.startswith(('{"', '["')):
+        if others or label.startswith(('{"', '["', "['")):
             several = listed([label, *others])
             raise CoresStarError(f"Row {line} of {path} has several labels: {several}. Give each image one.")
         yield line, row, written, label
 
 
 def _read_rows(
-    path: Path, rows: NumberedRows, columns: Columns, more: tuple[str, ...] = ()
+    path: Path, rows: NumberedRows, columns: Columns, more: tuple[str, ...] = (), spellings: Mapping[str, str] = {}
 ) -> tuple[Listing, list[str], str]:
-    """With each image's part, and the folder that a run's own table names."""
+    """With each image's part, and the folder that a run's own table names. `spellings` maps paths to others."""
     entries: dict[str, tuple[str, str, str]] = {}
     ballots = defaultdict[str, Ballot](dict)
     conflicts, pathless, tidy = [], [], cache(tidy_label)  # equal labels become one object
@@ -131,7 +152,9 @@ def _read_rows(
             pathless.append(line)
             continue
         label = tidy(label)
-        key = posixpath.normpath(unicodedata.normalize("NFC", written.replace("\\", "/")))
+        key = plain_path(written)
+        if other := spellings.get(key):
+            written, key = other, plain_path(other)
         key = written if key == written else key  # spares a copy of every path
         first_written, first_label, part = entries.get(key, (written, "", cell(row, columns.part)))
         rival = first_label
@@ -139,7 +162,11 @@ def _read_rows(
             rival = ballots[first_written].setdefault(tidy(cell(row, columns.annotator)), label)
         if label and rival and label != rival:
             conflicts.append(f"{written} is {rival!r} and {label!r}")
-        entries[key] = (first_written, first_label or label, part)
+        if (other := cell(row, columns.part)) and part and _part(other) != _part(part):
+            raise CoresStarError(f"{path} puts {written} in two parts, {part!r} and {other!r}. Keep it in one.")
+        if (group := tidy(cell(row, columns.group))) and (first := filled["group"].get(first_written, group)) != group:
+            raise CoresStarError(f"{path} puts {written} in two groups, {first!r} and {group!r}. Keep it in one.")
+        entries[key] = (first_written, first_label or label, part or cell(row, columns.part))
         folder = folder or cell(row, folder_column)
         for name, cells in filled.items():
             if text := cell(row, optional[name]):
@@ -156,26 +183,11 @@ def _read_rows(
     labels = [majority(ballots[image]) if image in ballots else label for image, label in zip(ids, labels, strict=True)]
     listing = Listing(Path(folder) if folder else path.parent, ids, labels, table=path, groups=filled.get("group"))
     listing = replace(listing, ballots=dict(ballots), cells={name: filled[name] for name in more})
-    if "previous_label" in filled:  # a report wrote the table, or the tasks behind it
-        held = [part.casefold() == _HOLDOUT for part in parts]
-        parts = ["train" if is_held else part for is_held, part in zip(held, parts, strict=True)]
-        listing = replace(listing, holdout=frozenset(compress(ids, held)))
     answered = columns.label == columns.named("choice") and "previous_label" in filled
     listing = with_answers(listing, filled) if answered else with_marks(path, listing, filled, from_a_run)
     skipped = [f"Skipped {len(pathless):,} rows without a path: {listed(pathless)}."] * bool(pathless)
     return listing.noting(*skipped), parts, folder
 
 
-def _in_parts(path: Path, listing: Listing, cells: list[str], settings: DataConfig) -> Listing:
-    names = {text: part_named(text) for text in set(cells)}
-    if set(names.values()) == {"train"} and listing.holdout:
-        return listing
-    if all(names.values()) and "train" in names.values():
-        present = sorted({name for name in names.values() if name})
-        return with_parts({part: listing.part([names[text] == part for text in cells]) for part in present})
-    if settings.part_column:
-        found = listed([repr(text) for text in sorted(names)])
-        raise CoresStarError(
-            f"The column {settings.part_column!r} of {path} holds {found}. Write train, val or test in every row."
-        )
-    return listing
+def _part(text: str) -> str:
+    return part_named(text) or text.casefold()

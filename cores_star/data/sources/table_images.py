@@ -1,7 +1,11 @@
 """Finding the images that a table names."""
 
+import os
+import posixpath
+import unicodedata
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from cores_star.common.errors import CoresStarError, listed
@@ -10,6 +14,8 @@ from cores_star.data.listing import Listing, image_paths, locate, subfolders
 from cores_star.data.parts import part_within
 from cores_star.data.reading.containers import exists
 
+ANNOTATIONS = "annotations"
+"""The folder in which COCO keeps its tables, beside that of the images."""
 _PROBED = 20
 _MOST = 0.75  # of the probed images; some may be missing
 _MOST_CHECKED = 200_000
@@ -41,7 +47,25 @@ def with_images(table: Path, listing: Listing, chosen: str | None, named: str = 
     if near:
         return joined(replace(listing, folder=near[0]), loosely=False)
     somewhere = [folder for folder, share in shares.items() if share]
-    return joined(replace(listing, folder=somewhere[0] if len(somewhere) == 1 else table.parent), loosely=True)
+    home = table.parent.parent if table.parent.name.casefold() == ANNOTATIONS else table.parent
+    return joined(replace(listing, folder=somewhere[0] if len(somewhere) == 1 else home), loosely=True)
+
+
+def plain_path(written: str) -> str:
+    return posixpath.normpath(unicodedata.normalize("NFC", written.replace("\\", "/")))
+
+
+def other_spellings(written: list[str], listing: Listing) -> dict[str, str]:
+    """From the plain form of each path to the shortest that means the same file. `listing` has the files."""
+    if len(written) > _MOST_CHECKED and len({Path(image).is_absolute() for image in written}) == 1:
+        return {}
+    real, shortest = cache(os.path.realpath), dict[tuple[str, str], str]()
+    found = {}
+    for spelling, image in sorted(zip(written, listing.ids, strict=True), key=lambda pair: len(pair[0])):
+        file = locate(listing.folder, image)
+        if (first := shortest.setdefault((real(file.parent), file.name), spelling)) != spelling:
+            found[plain_path(spelling)] = first
+    return found
 
 
 def joined(listing: Listing, *, loosely: bool) -> Listing:

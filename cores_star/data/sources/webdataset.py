@@ -44,14 +44,15 @@ def _samples(file: Path, field: str | None, others: set[str]) -> Iterator[tuple[
     for name, place in tar_members(file).items():
         if found := _NAME.fullmatch(name):
             samples[found[1]][found[2]] = place
-    names = (field,) if field else ("cls", *LABEL_NAMES[0])
+    names = (field, field.lower()) if field else ("cls", *LABEL_NAMES[0])
     with file.open("rb") as stream:
 
         def content(offset: int, size: int) -> bytes:
             stream.seek(offset)
             return stream.read(min(size, _MOST_LABEL_BYTES))
 
-        for key, parts in samples.items():
+        for key, written in samples.items():
+            parts = {suffix.lower(): place for suffix, place in written.items()}
             label = next((content(*parts[name]).decode("utf-8-sig") for name in names if name in parts), None)
             if label is None and "json" in parts and isinstance(record := json.loads(content(*parts["json"])), dict):
                 label = next((record[name] for name in names if name in record), None)
@@ -59,7 +60,7 @@ def _samples(file: Path, field: str | None, others: set[str]) -> Iterator[tuple[
                 raise CoresStarError(f"{key} in {file} has several labels: {listed(list(label))}. Give each image one.")
             text = tidy_label(str(label)) if label is not None else ""
             # Of several pictures, the others are depth maps and masks: a.depth.png beside a.jpg.
-            pictures = [suffix for suffix in parts if has_image_suffix(f".{suffix}")]
+            pictures = [suffix for suffix in written if has_image_suffix(f".{suffix}")]
             if pictures:
                 suffix = min(pictures, key=lambda name: ("." in name, name.lower() == "png", name))
                 others.update(set(pictures) - {suffix})

@@ -11,7 +11,7 @@ _HTML = """<section id="patterns">
 <div class="scroll"><table id="per-class">
   <thead><tr><th>Given label<th>Images<th>Kept{% if recalls %}<th>Held-out recall{% endif %}<th>Flagged<th><tbody>
   {% for label, count in images.items() %}{% set share = "%.1f%%" % (100 * flagged[label] / count) %}
-  <tr><td>{{ names[label] }}<td>{{ count }}<td>{{ count - flagged[label] }}
+  <tr data-given="{{ label }}"><td><button>{{ names[label] }}</button><td>{{ count }}<td>{{ count - flagged[label] }}
   {% if recalls %}<td>{% if label in recalls %}{{ "{:.0%}".format(recalls[label].value) }}
   <small>{{ "{0.low:.0%} to {0.high:.0%}".format(recalls[label]) }}</small>{% endif %}{% endif %}
   <td>{{ share }}
@@ -21,7 +21,9 @@ _HTML = """<section id="patterns">
 <p class="note">If a pair is confused both ways, write down what tells the two apart, or merge them.</p>
 <div class="scroll"><table id="confusions">
   <thead><tr><th>Given label<th>Suggested label<th>Images<tbody>
-  {% for (given, suggested), count in pairs %}<tr><td>{{ names[given] }}<td>{{ names[suggested] }}<td>{{ count }}
+  {% for (given, suggested), count in pairs %}
+  <tr data-given="{{ given }}" data-suggested="{{ suggested }}"><td><button>{{ names[given] }}</button><td>{{
+    names[suggested] }}<td>{{ count }}
   {% endfor %}
 </table></div></div>
 </section>"""

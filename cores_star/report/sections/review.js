@@ -3,7 +3,10 @@ const PAGE_SIZE = 48;
 let listed = [];
 let cursor = 0; // an index into `listed`, which also decides the page
 
-const isOpen = (place) => decision(place) === undefined;
+const isOpen = (place) => decision(place) === undefined && !(isKept(place) && advice(place) === DROP);
+const say = (text) => (byId("message").textContent = text);
+const viewKey = `cores-star:view:${data.key}`;
+const FILTERS = ["kind-filter", "class-filter", "suggestion-filter", "search"];
 const trainingPlaces = places.filter((place) => !isHeldOut(place));
 const KINDS = {
   flagged: () => trainingPlaces.filter((place) => data.flagged[place]),
@@ -13,24 +16,25 @@ const KINDS = {
   next: () => data.labelNext.map((row) => placeOfRow.get(row)),
   held: () => heldOutPlaces,
   audit: () => places.filter((place) => data.rows[place] in data.remarks),
-  reviewed: () => places.filter((place) => !isOpen(place)),
+  reviewed: () => places.filter((place) => !isOpen(place) || isKept(place)),
   unlabelled: () => places.filter((place) => data.given[place] === UNLABELLED),
   all: () => trainingPlaces,
 };
 const BULK = { accept: "Accept", reject: "Reject", drop: "Drop" };
 // What an action would do to those of `some` that are undecided. A spot check and held-out images need a look each.
 function changesFor(action, some) {
-  const open = byId("kind-filter").value === "spot" ? [] : some.filter((place) => isOpen(place) && !isHeldOut(place));
+  const open = listKind() === "spot" ? [] : some.filter((place) => isOpen(place) && !isHeldOut(place));
   return open.map((place) => [place, ACTIONS[action](place)]).filter(([, label]) => label !== undefined);
 }
 
+const sightTop = () => Math.max(byId("filters").getBoundingClientRect().bottom, 0);
 const pageOf = (index) => Math.floor(index / PAGE_SIZE);
 const cardAt = (index) => byId("cards").querySelector(`[data-place="${listed[index]}"]`);
 
 let groups = new Map();
 
 function groupOf(place) {
-  if (byId("kind-filter").value === "audit") return data.remarks[data.rows[place]].replace(/^a copy of .*/s, "spare copies");
+  if (listKind() === "audit") return data.remarks[data.rows[place]].replace(/^a copy of .*/s, "spare copies");
   if (advice(place) === undefined) return `${labelText(data.given[place])}, not flagged`;
   return advice(place) === DROP ? "Marked by the audit" : `${labelText(data.given[place])} → ${labelText(advice(place))}`;
 }
@@ -42,12 +46,13 @@ function labelBulk(button, title, changes) {
 
 function showStatus() {
   const counts = { changed: 0, dropped: 0 };
-  for (const place of places) {
+  const decided = decidedPlaces();
+  for (const place of decided) {
     const label = decision(place) ?? data.given[place];
     if (label !== data.given[place]) counts[label === DROP ? "dropped" : "changed"] += 1;
   }
   const dropped = counts.dropped ? `, ${counts.dropped.toLocaleString()} dropped` : "";
-  byId("status").textContent = `${decisions.size.toLocaleString()} reviewed, ${counts.changed.toLocaleString()} changed${dropped}`;
+  byId("status").textContent = `${decided.length.toLocaleString()} reviewed, ${counts.changed.toLocaleString()} changed${dropped}`;
   labelBulk(byId("accept-all"), "Accept all", changesFor("accept", listed));
   for (const button of document.querySelectorAll(".group button")) {
     const [action, members] = [button.dataset.action, groups.get(groupOf(Number(button.parentElement.dataset.first)))];
@@ -56,7 +61,8 @@ function showStatus() {
   byId("undo").disabled = !undoSteps.length;
   byId("clear").disabled = !decisions.size;
   showEstimate();
-  showHeldOutScore(byId("kind-filter").value === "held");
+  showHeadline();
+  showHeldOutScore(listKind() === "held");
   document.querySelectorAll(".card").forEach(showDecision);
   showAuditDecisions();
 }
@@ -85,11 +91,40 @@ function applyFilters() {
   const [label, sought] = [byId("class-filter").value, byId("search").value.trim().toLowerCase()];
   const found = sought ? places.filter((place) => data.ids[place].toLowerCase().includes(sought)) : KINDS[byId("kind-filter").value]();
   if (sought) byId("kind-filter").value = "all";
+  const suggested = byId("suggestion-filter").value;
   listed = found.filter((place) => label === "" || data.given[place] === Number(label));
+  listed = listed.filter((place) => suggested === "" || data.suggested[place] === Number(suggested));
   groups = Map.groupBy(listed, groupOf);
   if (byId("grouped").checked) listed = [...groups.values()].sort((a, b) => b.length - a.length).flat();
   cursor = 0;
   showPage();
+  saveView();
+  if (listed.length && cardAt(0).getBoundingClientRect().top < sightTop()) byId("review").scrollIntoView();
+}
+
+function showList(kind, given = "", suggested = "") {
+  [kind, given, suggested, ""].forEach((value, number) => (byId(FILTERS[number]).value = value));
+  byId("grouped").checked = false;
+  applyFilters();
+}
+
+function saveView() {
+  store(viewKey, { filters: FILTERS.map((id) => byId(id).value), grouped: byId("grouped").checked, row: data.rows[listed[cursor]] });
+}
+
+function restoreView() {
+  let view;
+  try {
+    view = JSON.parse(localStorage.getItem(viewKey));
+  } catch {
+    // Without storage, the page starts at its first list.
+  }
+  view?.filters.forEach((value, number) => (byId(FILTERS[number]).value = value));
+  if (!view || !listKind()) byId("kind-filter").value = KINDS.flagged().length ? "flagged" : "all";
+  byId("grouped").checked = Boolean(view?.grouped);
+  applyFilters();
+  const index = listed.indexOf(placeOfRow.get(view?.row));
+  if (index > 0) moveTo(index);
 }
 
 function moveTo(index, { scroll = true } = {}) {
@@ -99,6 +134,7 @@ function moveTo(index, { scroll = true } = {}) {
   cursor = Math.max(0, Math.min(index, listed.length - 1));
   if (pageOf(cursor) !== pageOf(before)) showPage();
   cardAt(cursor).classList.add("current");
+  saveView();
   cardAt(cursor).focus({ preventScroll: true });
   if (scroll) cardAt(cursor).scrollIntoView({ block: "nearest" });
   if (byId("zoom").open) byId("zoom").replaceChildren(makeCard(listed[cursor], true));
@@ -122,49 +158,67 @@ function toggleZoom() {
   byId("zoom").firstChild.focus();
 }
 
+// Nobody should decide about an image that they cannot see.
+function hasPicture(holder) {
+  const found = [...holder.querySelectorAll(".picture img, figure > img")].some((image) => image.naturalWidth || image.src.startsWith("data:"));
+  if (!found) say("That image has no picture here. Open the report where the image files are.");
+  return found;
+}
+
 function decideAndGoOn(action) {
-  const label = ACTIONS[action](listed[cursor]);
-  if (label !== undefined) decide([[listed[cursor], label]]);
+  const [place, inSpotCheck] = [listed[cursor], listKind() === "spot"];
+  const choice = ACTIONS[action](place);
+  if (!hasPicture(cardAt(cursor))) return;
+  if (choice === undefined) {
+    say(action === "accept" ? "There is no suggestion to accept. Press r if the label is right, and b or c if not." : "That key has nothing to decide on this card.");
+    return inSpotCheck || moveTo(cursor + 1);
+  }
+  say(inSpotCheck && choice === DROP ? "A dropped image does not count in the spot check." : "");
+  decide([[place, choice]]);
   showStatus();
   moveTo(cursor + 1);
 }
 
-function decideMany(action, some) {
-  const changes = changesFor(action, some);
+function decideAndSay(changes) {
   decide(changes, () => false);
-  byId("message").textContent = changes.length ? `Done: ${effectOf(changes)}. Undo takes it back.` : "There is nothing to do there.";
+  say(changes.length ? `Done: ${effectOf(changes)}. Undo takes it back.` : "There is nothing to do there.");
   showStatus();
 }
 
-function decideGroup(action, member) {
-  const members = groups.get(groupOf(member));
-  decideMany(action, members);
-  if (byId("grouped").checked) moveTo(listed.indexOf(members.at(-1)) + 1);
+// A button says how many it decides, so it takes the whole group. A key takes only the cards on this page.
+function decideGroup(action, member, { shownOnly = false } = {}) {
+  if (!byId("grouped").checked || byId("zoom").open) return say("No group is shown. Press g to group the cards first.");
+  const shown = new Set([...byId("cards").querySelectorAll(".card:has(.picture img)")].map((card) => Number(card.dataset.place)));
+  const members = groups.get(groupOf(member)).filter((place) => !shownOnly || shown.has(place));
+  decideAndSay(changesFor(action, members));
+  if (members.length) moveTo(listed.indexOf(members.at(-1)) + 1);
 }
 
 function toggle(place, action) {
-  const label = ACTIONS[action](place);
-  decide([[place, decision(place) === label ? undefined : label]]);
+  const choice = ACTIONS[action](place);
+  if (holds(place, choice)) withdraw(place, choice);
+  else decide([[place, choice]]);
 }
 
+// The list's first entry is no class, and changes nothing.
 function chooseClass(list) {
-  const place = Number(list.closest(".card").dataset.place);
-  decide([[place, list.value === "" ? undefined : Number(list.value)]]);
+  const card = list.closest(".card");
+  const chosen = list.value !== "" && hasPicture(card);
+  if (chosen) decide([[Number(card.dataset.place), Number(list.value)]]);
   list.blur();
   showStatus();
-  moveTo(listed.indexOf(place) + 1);
+  moveTo(listed.indexOf(Number(card.dataset.place)) + chosen);
 }
 
 function undo() {
   const place = undoStep();
-  byId("message").textContent = "";
+  say("");
   showStatus();
   if (listed.includes(place)) moveTo(listed.indexOf(place));
 }
 
 function startSpotCheck() {
-  [byId("kind-filter").value, byId("class-filter").value, byId("search").value, byId("grouped").checked] = ["spot", "", "", false];
-  applyFilters();
+  showList("spot");
   moveTo(listed.findIndex(isOpen));
 }
 
@@ -175,7 +229,7 @@ function onClick({ target, detail }) {
   if (target === byId("zoom")) byId("zoom").close();
   if (!card || target.closest("select")) return;
   const place = Number(card.dataset.place);
-  if (target.dataset.action) toggle(place, target.dataset.action);
+  if (target.dataset.action && hasPicture(card)) toggle(place, target.dataset.action);
   showStatus();
   const zooming = target.closest(".picture");
   if (!byId("zoom").open) moveTo(listed.indexOf(place), { scroll: false });
@@ -184,7 +238,7 @@ function onClick({ target, detail }) {
 
 function onChange({ target }) {
   if (target.matches(".change") && !stepping) chooseClass(target);
-  if (!target.matches("#class-filter, #kind-filter, #grouped")) return;
+  if (!target.matches("#class-filter, #suggestion-filter, #kind-filter, #grouped")) return;
   if (target === byId("kind-filter")) byId("search").value = "";
   if (!stepping) target.blur();
   applyFilters();
@@ -193,6 +247,13 @@ function onChange({ target }) {
 const flaggedByClass = data.classes.map(() => 0);
 for (const place of KINDS.flagged()) flaggedByClass[data.given[place]] += 1;
 byId("class-filter").append(...data.classes.map((name, label) => new Option(`${name} (${flaggedByClass[label]} flagged)`, label)));
+byId("suggestion-filter").append(...data.classes.map((name, label) => new Option(name, label)));
+byId("patterns").onclick = ({ target }) => {
+  const { given, suggested } = target.closest("[data-given]")?.dataset ?? {};
+  if (given === undefined) return;
+  showList(suggested === undefined ? "all" : "flagged", given, suggested);
+  byId("review").scrollIntoView();
+};
 byId("search").oninput = applyFilters;
 byId("previous").onclick = () => moveTo((pageOf(cursor) - 1) * PAGE_SIZE);
 byId("next").onclick = () => moveTo((pageOf(cursor) + 1) * PAGE_SIZE);
@@ -202,14 +263,14 @@ byId("download")?.addEventListener("click", () => download(true));
 byId("export").onclick = () => download(false);
 byId("import").onclick = () => byId("import-file").click();
 byId("import-file").onchange = async ({ target }) => {
-  byId("message").textContent = importDecisions(await target.files[0].text());
+  say(importDecisions(await target.files[0].text()));
   target.value = "";
   showStatus();
 };
-byId("accept-all").onclick = () => decideMany("accept", listed);
+byId("accept-all").onclick = () => decideAndSay(changesFor("accept", listed));
 byId("clear").onclick = () => {
   clearDecisions();
-  byId("message").textContent = "All decisions are cleared. Undo brings them back.";
+  say("All decisions are cleared. Undo brings them back.");
   showStatus();
 };
 byId("review").onclick = onClick;
@@ -217,5 +278,4 @@ byId("review").onchange = onChange;
 byId("audit").onclick = onAuditClick;
 window.onstorage = () => (loadDecisions(), showStatus()); // the same report in another tab
 loadDecisions();
-if (!KINDS.flagged().length) byId("kind-filter").value = "all";
-applyFilters();
+restoreView();

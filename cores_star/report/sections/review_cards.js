@@ -4,7 +4,8 @@ const pictures = JSON.parse(byId("pictures").textContent);
 const ACTIONS = {
   accept: advice,
   "next-best": (place) => (advice(place) === undefined ? data.suggested[place] : undefined),
-  reject: (place) => (data.given[place] === UNLABELLED ? undefined : data.given[place]),
+  reject: (place) => (advice(place) === DROP ? KEEP : data.given[place] === UNLABELLED ? undefined : data.given[place]),
+  keep: () => KEEP,
   drop: () => DROP,
 };
 const embedded = (base64, alt) => Object.assign(new Image(), { src: `data:image/webp;base64,${base64}`, alt });
@@ -17,7 +18,7 @@ function fileUrl(id) {
 // The page's own picture, or the file itself where there is none or a larger one is wanted.
 function showPicture(frame, place, large) {
   const [id, own] = [data.ids[place], pictures.suspect[data.rows[place]]];
-  frame.replaceChildren(own ? embedded(own, id) : "Only the most suspect images have a picture here");
+  frame.replaceChildren(own ? embedded(own, id) : "No picture here. Open the report where the image files are.");
   if (data.folderUrl && (large || !own)) {
     const original = Object.assign(new Image(), { alt: id, onload: () => frame.replaceChildren(original) });
     original.src = fileUrl(id + data.suffix);
@@ -43,7 +44,8 @@ function makeCard(place, large = false) {
     part("reject").textContent = "Confirm";
   }
   part(advice(place) === undefined ? "accept" : "next-best").remove();
-  part("reject").disabled = given === UNLABELLED;
+  if (advice(place) === DROP) Object.assign(part("reject"), { textContent: "Keep", title: "Keep the picture, whatever its label" });
+  part("reject").disabled = ACTIONS.reject(place) === undefined;
   card.classList.toggle("flagged", Boolean(data.flagged[place]));
   part("change").append(new Option("Change to…", ""));
   // With thousands of classes, filling every card's list at once would stall the page.
@@ -61,13 +63,13 @@ function showDecision(card) {
   const place = Number(card.dataset.place);
   const [label, change] = [decision(place), card.querySelector(".change")];
   for (const button of card.querySelectorAll("[data-action]")) {
-    button.setAttribute("aria-pressed", label !== undefined && label === ACTIONS[button.dataset.action](place));
+    button.setAttribute("aria-pressed", holds(place, ACTIONS[button.dataset.action](place)));
   }
   card.querySelector(".score").textContent = data.given[place] === UNLABELLED ? "" : score(place).toFixed(3);
-  const other = label !== undefined && !card.querySelector("[aria-pressed=true]");
+  const other = label >= 0 && !Object.values(ACTIONS).some((action) => action(place) === label);
   if (other) listClasses(change);
   change.value = other ? label : "";
   change.classList.toggle("chosen", other);
-  card.classList.toggle("reviewed", label !== undefined);
+  card.classList.toggle("reviewed", !isOpen(place));
   card.classList.toggle("dropped", label === DROP);
 }

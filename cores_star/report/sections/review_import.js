@@ -37,13 +37,14 @@ function importDecisions(text) {
   const placeOf = placeFinder();
   const choiceIn = (cells) => {
     const mark = cells[review].trim().toLowerCase();
+    if (mark === "kept") return KEEP;
     return /^drop(ped)?$/.test(mark) ? DROP : /^(confirmed|changed)$/.test(mark) ? classNumber(cells[label]) : undefined;
   };
   const marked = rows.filter((cells) => cells[review]?.trim());
   const found = marked.map((cells) => [placeOf(cells[0], cells[split]), choiceIn(cells), cells[0]]);
   const answers = new Set(found.filter((_, index) => marked[index][drawn]?.trim()).map(([place]) => place));
   const { known = [], skipped = [] } = Object.groupBy(found, (entry) => (entry.includes(undefined) ? "skipped" : "known"));
-  const differs = ([place, choice]) => decision(place) !== undefined && decision(place) !== choice;
+  const differs = ([place, choice]) => (choice === KEEP ? decision(place) === DROP : choice === DROP && isKept(place)) || (choice !== KEEP && decision(place) !== undefined && decision(place) !== choice);
   const conflicts = known.filter(differs);
   decide(known.filter((entry) => !differs(entry)), (place) => answers.has(place));
   if (conflicts.length) showConflicts(conflicts);
@@ -55,8 +56,9 @@ function showConflicts(conflicts) {
   const dialog = byId("conflicts");
   const boxes = conflicts.map(() => Object.assign(document.createElement("input"), { type: "checkbox" }));
   const lines = conflicts.map(([place, theirs], index) => {
-    const line = document.createElement("label");
-    line.append(boxes[index], ` ${data.ids[place]}: yours is “${labelText(decision(place))}”, the file's “${labelText(theirs)}”`);
+    const [line, frame] = [document.createElement("label"), Object.assign(document.createElement("span"), { className: "picture" })];
+    showPicture(frame, place, false);
+    line.append(boxes[index], frame, ` ${data.ids[place]}: yours is “${labelText(decision(place) ?? KEEP)}”, the file's “${labelText(theirs)}”`);
     return line;
   });
   dialog.querySelector(".scroll").replaceChildren(...lines);

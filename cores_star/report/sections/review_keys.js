@@ -24,9 +24,9 @@ const ACTION_KEYS = { a: "accept", r: "reject", d: "drop", b: "next-best" };
 let stepping = false;
 
 function inSight(card) {
-  const [picture, bar] = [card.querySelector(".picture"), byId("review").querySelector(".toolbar")].map((part) => part.getBoundingClientRect());
+  const picture = card.querySelector(".picture").getBoundingClientRect();
   const middle = (picture.top + picture.bottom) / 2;
-  return middle > Math.max(bar.bottom, 0) && middle < innerHeight;
+  return middle > sightTop() && middle < byId("progress").getBoundingClientRect().top;
 }
 
 // After scrolling away, the first key only brings the cursor into sight.
@@ -47,10 +47,11 @@ function commandFor(event) {
   if (byId("conflicts").open) return undefined;
   if (event.target.matches("select, [type=search]")) return inField(event.target, key);
   if (event.ctrlKey || event.metaKey || event.altKey) return key === "z" && !event.altKey && !event.shiftKey && undo;
+  if (byId("zoom").open && key === "g") return undefined; // it would put another image under the one shown
   if (key in ANYWHERE || !listed.length) return ANYWHERE[key];
   const action = ACTION_KEYS[key];
   if (!action) return ON_A_CARD[key] && whereSeen(ON_A_CARD[key]);
-  return whereSeen(() => (event.shiftKey && action in BULK ? decideGroup(action, listed[cursor]) : decideAndGoOn(action)));
+  return whereSeen(() => (event.shiftKey && action in BULK ? decideGroup(action, listed[cursor], { shownOnly: true }) : decideAndGoOn(action)));
 }
 
 document.onkeydown = (event) => {
@@ -59,6 +60,8 @@ document.onkeydown = (event) => {
   event.preventDefault();
   command();
 };
+// An opened list takes its Enter itself, and the page hears only of the key's release.
+document.onkeyup = ({ key, target }) => key === "Enter" && target.matches(".change") && chooseClass(target);
 document.onpointerdown = () => (stepping = false);
 document.addEventListener("focusout", ({ target }) => {
   stepping = false;

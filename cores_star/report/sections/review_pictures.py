@@ -10,18 +10,34 @@ from cores_star.report.thumbnails import thumbnails
 _LEAST_SIDE, _MOST_SIDE, _TYPICAL_SIDE = 128, 448, 80
 _TRIAL_SIDE, _TRIAL_IMAGES = 224, 24
 _MOST, _UNFLAGGED, _REMARKED, _SHARED_BETWEEN_CLASSES = 6000, 100, 300, 500
+_SMALL_SIDE, _SMALL_SHARE, _MOST_SMALL = 96, 0.25, 1500
 _TYPICAL, _MOST_TYPICAL = 3, 600
 
 
 def suspect_pictures(outcome: Outcome, budget: int) -> dict[int, str]:
-    """By row, `budget` characters at most. The fewer there are, the larger."""
-    rows = _by_priority(outcome)
+    """By row, `budget` characters at most. Other images follow the likely ones, smaller, and held-out ones first."""
+    made = _large_pictures(outcome, _by_priority(outcome), round((1 - _SMALL_SHARE) * budget))
+    held = len(outcome.data) + outcome.held_out.posterior.ranking if outcome.held_out else np.zeros(0, int)
+    rows = np.concatenate([held, outcome.posterior.ranking])
+    others = rows[~np.isin(rows, list(made))][:_MOST_SMALL].tolist()
+    return made | _within(thumbnails(outcome, others, _SMALL_SIDE), others, budget - sum(map(_size, made.values())))
+
+
+def _size(picture: str) -> int:
+    return len(picture) + 12  # with its row and its quotes
+
+
+def _within(made: dict[int, str], rows: list[int], budget: int) -> dict[int, str]:
+    sizes = np.cumsum([_size(made[row]) for row in rows])
+    return {row: made[row] for row in rows[: sizes.searchsorted(budget)]}
+
+
+def _large_pictures(outcome: Outcome, rows: list[int], budget: int) -> dict[int, str]:
+    """The fewer there are, the larger."""
     trial = thumbnails(outcome, rows[:_TRIAL_IMAGES], _TRIAL_SIDE)
     each = sum(map(len, trial.values())) / len(trial)
     side = min(max(round(0.9 * _TRIAL_SIDE * math.sqrt(budget / len(rows) / each)), _LEAST_SIDE), _MOST_SIDE)
-    made = thumbnails(outcome, rows, side)
-    sizes = np.cumsum([len(made[row]) + 12 for row in rows])
-    return {row: made[row] for row in rows[: sizes.searchsorted(budget)]}
+    return _within(thumbnails(outcome, rows, side), rows, budget)
 
 
 def typical_pictures(outcome: Outcome) -> dict[int, list[str]]:

@@ -35,6 +35,7 @@ def page_rows(outcome: Outcome, order: np.ndarray, most_held_out: int) -> dict[s
         }
     return columns | {
         "key": data.fingerprint + (held.fingerprint if held else ""),
+        "expectedWrong": outcome.expected_wrong,
         "classes": data.class_names,
         "trainingRows": len(data),
         "heldOut": held_out,

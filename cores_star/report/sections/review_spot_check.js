@@ -1,4 +1,4 @@
-// What the spot check's answers say of all labels. The sums are those of cores_star/common/spot_check.py.
+// What the spot check's answers say of all labels. The sums are those of cores_star/labels/spot_check.py.
 const WORTH_A_LOOK = 0.2;
 const spot = data.spotCheck;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -7,8 +7,10 @@ const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const about = (count) => Math.round(count).toLocaleString();
 let recalibration; // once there are answers
 
-const spotPlaces = () => (spot?.rows ?? []).filter((row) => !(unseen.has(row) && decisions.has(row))).map((row) => placeOfRow.get(row));
+const spotPlaces = () => (spot?.rows ?? []).map((row) => placeOfRow.get(row)).filter((place) => !isUnseen(place));
 const isJudged = (place) => !isHeldOut(place) && data.given[place] !== UNLABELLED && !data.trusted[place];
+
+const reviewedLabels = () => decidedPlaces().filter((place) => isJudged(place) && decision(place) !== undefined);
 
 // Only up to the first image that is left open: whoever skips the right labels would make all seem wrong.
 function spotAnswers() {
@@ -33,7 +35,7 @@ function estimate(answers) {
   const mean = (values) => sum(values.map((value, entry) => value * weights[entry])) / sum(weights);
 
   const counts = new Map(spot.counts);
-  const reviewed = [...decisions.keys()].map((row) => placeOfRow.get(row)).filter((place) => place !== undefined && isJudged(place));
+  const reviewed = reviewedLabels();
   for (const place of reviewed) counts.set(data.logOdds[place], counts.get(data.logOdds[place]) - 1);
   const over = (term) => weights.map((_, entry) => sum([...counts].map(([logOdds, count]) => count * term(probability(entry, logOdds)))));
   const expected = over((p) => p);
@@ -48,6 +50,17 @@ function estimate(answers) {
   return { slope: mean(spot.slopes), offset: mean(spot.offsets), remaining, low, high, found };
 }
 
+function showHeadline() {
+  const reviewed = reviewedLabels();
+  const expected = data.expectedWrong - sum(reviewed.map((place) => (spot ? data.scores[place] : data.flagged[place])));
+  const count = about(recalibration?.remaining ?? Math.max(expected, 0));
+  const text = `About ${count} ${count === "1" ? "label is" : "labels are"} ${reviewed.length ? "still " : ""}probably wrong`;
+  for (const holder of document.querySelectorAll(".headline")) holder.textContent = text;
+  const range = byId("wrong-range");
+  if (recalibration) range.textContent = `likely ${about(recalibration.low)} to ${about(recalibration.high)}, by your spot check`;
+  else range.textContent = reviewed.length ? "" : range.dataset.first;
+}
+
 function showEstimate() {
   if (!spot) return;
   const [answers, drawn] = [spotAnswers(), spotPlaces()];
@@ -55,6 +68,9 @@ function showEstimate() {
   recalibration = answers.length ? estimate(answers) : undefined;
   byId("spot-check").hidden = !open;
   byId("spot-check").textContent = answers.length ? `Answer the other ${open}` : "Start a spot check";
+  const skipped = drawn.findIndex((place) => decision(place) === undefined);
+  const waiting = skipped < 0 ? 0 : drawn.slice(skipped).filter((place) => decision(place) !== undefined).length;
+  byId("waiting").textContent = waiting && listKind() === "spot" ? `Card ${skipped + 1} has no answer, so the ${waiting} after it do not count yet.` : "";
   if (!recalibration) {
     byId("estimate").textContent = `Check ${drawn.length} labels from all over the ranking, each in turn, to learn how many are wrong and when to stop.`;
     return;

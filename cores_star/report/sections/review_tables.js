@@ -28,8 +28,9 @@ function tableRows(whole) {
     const entry = { label: given, kind: "", previous: "", ...earlier, id, part, group: data.groups[place] };
     if (answers.has(place)) entry.spot_check = true;
     if (label === DROP) entry.kind = "dropped";
-    else if (label === data.given[place]) entry.kind ||= "confirmed";
+    else if (label === data.given[place]) entry.kind = entry.kind === "changed" ? "changed" : "confirmed";
     else if (label !== undefined) Object.assign(entry, { label: className(label), kind: "changed", previous: entry.previous || given });
+    if (isKept(place)) entry.kind ||= "kept";
     // The holdout is always listed, so that the next run holds out the same images.
     if (entry.kind || part === "holdout" || (whole && (part !== "test" || wholeTest))) entries.set(keyOf(part, id), entry);
   }

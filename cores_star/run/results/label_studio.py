@@ -11,7 +11,7 @@ import numpy as np
 
 from cores_star.common.files import write_bytes
 from cores_star.data.dataset import Reviewable
-from cores_star.data.decisions import DROP_CHOICE
+from cores_star.data.decisions import DROP_CHOICE, choice_name
 from cores_star.data.listing import locate
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.report.outcome import Outcome
@@ -30,7 +30,7 @@ _INTERFACE = """<View>
 
 def write_tasks(path: Path, outcome: Outcome) -> None:
     """The labelling interface goes beside them. Images that are no files cannot be shown, and get neither."""
-    data, posterior, names = outcome.data, outcome.posterior, outcome.data.class_names
+    data, posterior, names = outcome.data, outcome.posterior, list(map(choice_name, outcome.data.class_names))
     if data.folder is None:
         return
     flags = _flags(posterior)

@@ -67,7 +67,8 @@ class Scorer:
         sample = min(max(round(_CURVE_SHARE * len(self.data)), fewest), most)
         index = torch.linspace(0, count - 1, min(count, sample)).long() if quick else torch.arange(count)
         predicted = self.held_out.predictions(index) if quick else self.predictions()
-        labels = self.data.held_out.labels[index.numpy()]
+        # A review mostly finds the mistakes that counted against the model, so its figure has a name of its own.
+        labels = self.data.held_out.labels_before_review(self.data.class_names)[index.numpy()]
         by_class = class_accuracies(predicted, labels)
         figures = {"accuracy": float((predicted == labels).mean()), "balanced_accuracy": fmean(by_class.values())}
         named = {self.data.class_names[label]: value for label, value in by_class.items()}
