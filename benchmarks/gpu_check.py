@@ -40,8 +40,10 @@ def _keep(table: Path, row: Row) -> None:
 def _epochs(networks: dict[str, Settings], images: int, table: Path) -> None:
     data = made_up_data(images)
     for network, flags in networks.items():
-        loops = {"eager": timed_stages(data, flags | {"capture": False}), "plain": plain_stages(data, flags)}
-        for loop, rows in (({"captured": timed_stages(data, flags)} if has_cuda() else {}) | loops).items():
+        loops = {"eager": timed_stages(data, flags), "plain": plain_stages(data, flags)}
+        for loop, rows in (
+            ({"captured": timed_stages(data, flags | {"capture": True})} if has_cuda() else {}) | loops
+        ).items():
             for row in list(rows):
                 _keep(table, {"network": network, "loop": loop} | row)
 
@@ -92,7 +94,7 @@ def main(
         _runs("digits", _TINY_RUN, _TINY | {"sieve.epochs": 2, "consistency.epochs": 2}, out / "gpu_runs.csv")
     elif "runs" in parts and labels:
         for case in cases:
-            _runs(case, case_settings(case, labels, root), {}, out / "gpu_runs.csv")
+            _runs(case, case_settings(case, labels, root), {"capture": True}, out / "gpu_runs.csv")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
 """Every benchmark, at a tiny size and on imitations of its data."""
 
+import os
 import pickle
+import re
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -8,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import tyro
-from helpers import ROOT, textured
+from helpers import ROOT, read_csv, textured
 
 from benchmarks import scaling
 from benchmarks.defects import write_defects
@@ -98,3 +102,12 @@ def test_each_imitated_piece_lies_in_one_part(data):
 def test_no_benchmark_is_left_out():
     runnable = {path.stem for path in (ROOT / "benchmarks").glob("*.py") if "__main__" in path.read_text()}
     assert runnable == {*TINY, "scaling"}
+
+
+def test_the_gpu_check_goes_through_everything_on_a_cpu():
+    command = [ROOT / "scripts/gpu-check", "--tiny", "--out", Path().absolute()]
+    done = subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True)
+    assert done.returncode == 0 and re.search("ok +resume", done.stdout), done.stdout + done.stderr
+    timed = {(row["loop"], row["stage"]) for row in read_csv(Path("gpu_epochs.csv")) if float(row["epoch_seconds"])}
+    assert timed == {(loop, stage) for loop in ("eager", "plain") for stage in ("sieve", "consistency")}
+    assert [row["method"] for row in read_csv(Path("gpu_runs.csv"))] == ["star", "clean-only"]

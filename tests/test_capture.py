@@ -55,6 +55,7 @@ def test_one_recording_serves_a_whole_stage_and_trains_as_the_eager_step_does(mo
     monkeypatch.setattr(runtime, "why_not_captured", lambda config: None)
     monkeypatch.setattr(capture, "Recorder", Replaying)
     Replaying.recordings = Replaying.replays = 0
+    flags = (*flags, "--capture")
     captured = run_recipe("digits", *TINY, *flags)
     assert Replaying.recordings == stages and Replaying.replays > 20
     monkeypatch.setattr(step, "Captured", lambda function: function)
@@ -90,5 +91,5 @@ def test_the_loss_compiles_as_one_graph_with_the_eager_gradient(monkeypatch, sta
 
 
 def test_a_cpu_says_that_it_cannot_capture(capsys):
-    run_recipe("digits", *TINY, "--method", "cores", "--capture", True)
+    run_recipe("digits", *TINY, "--method", "cores", "--capture")
     assert "--capture is ignored: it needs a CUDA GPU" in capsys.readouterr().err

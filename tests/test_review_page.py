@@ -170,12 +170,8 @@ def test_photos_with_a_small_mark_are_no_copies():
         marked.save(f"set/marked/{number}.jpg", quality=90)
     part.save("set/sound/whole.jpg", quality=90)
     part.resize((500, 375)).save("set/sound/smaller.jpg")
+    part.resize((48, 36)).save("set/sound/tiny.png")
     part.crop((40, 30, 600, 470)).save("set/sound/cropped.jpg")
     rows = read_csv(run_recipe("images", *SHORT, "--data.root", "set", "--data.image_size", 64) / "image_issues.csv")
-    assert {row["id"] for row in rows if row["spare_copy"] == "true"} <= {
-        "sound/smaller.jpg",
-        "sound/cropped.jpg",
-        "sound/whole.jpg",
-    }
-    assert [row["id"] for row in rows if row["duplicate_group"] and row["label"] == "marked"] == []
-    assert sum(row["spare_copy"] == "true" for row in rows) >= 1
+    spare = [row for row in rows if row["spare_copy"] == "true"]
+    assert spare and {row["label"] for row in spare} == {"sound"}

@@ -11,6 +11,7 @@ from helpers import ROOT, TINY, assert_same_result, finish, free_port, metrics_o
 from stepping import OBJECTIVES, gradient
 
 from cores_star import load_model, load_split
+from cores_star.cli.main import main
 from cores_star.data.sources.digits import load_digits
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.store.split import save_split
@@ -141,6 +142,16 @@ def test_when_a_rank_dies_the_other_exits_even_without_a_launcher():
     finish(ranks[1])
     output = finish(ranks[0], timeout=60)
     assert ranks[0].returncode == 1 and "another process of this run has ended" in output and "Traceback" not in output
+
+
+def test_compare_gives_each_process_runs_of_its_own(monkeypatch):
+    command = ["compare", "digits_star", "--methods", "ce", "star", "--seeds", "0", "--out", "c", *map(str, TINY)]
+    for rank, finished in (("1", ["star-seed0"]), ("0", ["ce-seed0", "comparison.md", "comparison.png", "star-seed0"])):
+        for name, value in {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2"}.items():
+            monkeypatch.setenv(name, value)
+        main(command)
+        assert sorted(path.name for path in Path("c").iterdir()) == finished
+    assert metrics_of(Path("c/star-seed0"))["world_size"] == 1
 
 
 def test_unconnected_ranks_are_refused(monkeypatch, capsys):

@@ -1,5 +1,6 @@
 """Groups of images that are copies of one picture."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -47,13 +48,20 @@ def find_copies(
 
 
 def _confirmed(pairs: np.ndarray, full_size: FullSize) -> np.ndarray:
-    picture, groups, confirmed = lru_cache(_FULL_SIZE_KEPT)(full_size), DisjointSet(np.unique(pairs).tolist()), []
+    """Each group is compared by its largest picture. A small copy fits many, and would tie them together."""
+    picture, groups = lru_cache(_FULL_SIZE_KEPT)(full_size), DisjointSet(np.unique(pairs).tolist())
+    largest, refused, confirmed = dict[int, int](), set[tuple[int, ...]](), []
     for pair in progress(pairs.tolist(), "Comparing at full size", len(pairs), "pair"):
-        if not groups.connected(*pair):
-            first, second = map(picture, pair)
-            if first is None or second is None or agree(first, second):
-                groups.merge(*pair)
-                confirmed.append(pair)
+        rows = tuple(sorted(largest.get(groups[row], row) for row in pair))
+        if groups.connected(*pair) or rows in refused:
+            continue
+        first, second = map(picture, rows)
+        if first and second and not agree(first, second):
+            refused.add(rows)
+            continue
+        groups.merge(*pair)
+        largest[groups[pair[0]]] = rows[bool(first and second and math.prod(second.size) > math.prod(first.size))]
+        confirmed.append(pair)
     return np.array(confirmed, np.int64).reshape(-1, 2)
 
 

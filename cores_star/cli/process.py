@@ -13,6 +13,8 @@ def tune_process() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what a Mac's GPU lacks runs on its CPU
+    # OpenMP's idle threads spin for long, and beside another busy process they starve the one that has the work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # glibc hands large blocks back to the kernel after every step, and faults them in again in the next.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

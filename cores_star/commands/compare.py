@@ -1,5 +1,6 @@
 """Methods by seeds on the same data and compute. Every run resumes, so a comparison does too."""
 
+import json
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +11,14 @@ from matplotlib.figure import Figure
 from cores_star.common.console import say
 from cores_star.common.files import atomic_write, write_bytes
 from cores_star.data.loading import load_data
-from cores_star.engine.runtime import open_runtime
+from cores_star.engine.runtime import on_its_own
 from cores_star.methods.base import equal_compute_epochs
 from cores_star.methods.registry import METHODS
 from cores_star.run.pipeline import run
 from cores_star.run.resolve import make_plan, resolve_run
 from cores_star.settings.config import Config
 from cores_star.settings.flat import Settings
+from cores_star.store.run_folder import RunFolder
 
 Results = dict[str, list[dict[str, Any]]]
 
@@ -24,21 +26,25 @@ Results = dict[str, list[dict[str, Any]]]
 def compare(
     recipe: Settings, flags: Settings, config_file: Path | None, methods: Sequence[str], seeds: Sequence[int], out: Path
 ) -> None:
-    results: Results = {method: [] for method in methods}
-    for seed in seeds:
-        for method in methods:
-            folder = out / f"{method}-seed{seed}"
-            settings = flags | {"method": method, "seed": seed}
+    """Under a launcher, each process takes runs of its own, which gains more than sharing every step would."""
+    runs = {(method, seed): RunFolder(out / f"{method}-seed{seed}") for seed in seeds for method in methods}
+    with on_its_own() as (rank, processes):
+        for method, seed in list(runs)[rank::processes]:
+            folder, settings = runs[method, seed].path, flags | {"method": method, "seed": seed}
             if METHODS[method].stages == 1:  # stage one alone gets the epochs of both
                 settings["sieve.epochs"] = _epochs_of_both(
                     resolve_run(recipe, settings, config_file, None, False, check_unused=False)
                 )
             say(f"\n{method}, seed {seed}")
-            config = resolve_run(recipe, settings, config_file, folder, True, check_unused=False)
-            results[method].append(run(config, folder, resume=True)[1])
+            run(resolve_run(recipe, settings, config_file, folder, True, check_unused=False), folder, resume=True)
+        if all(folder.metrics.exists() for folder in runs.values()):  # the last process to finish finds them all
+            metrics = {key: json.loads(folder.metrics.read_bytes()) for key, folder in runs.items()}
+            _report({method: [metrics[method, seed] for seed in seeds] for method in methods}, seeds, out)
+
+
+def _report(results: Results, seeds: Sequence[int], out: Path) -> None:
     table = _table(results, seeds)
-    with open_runtime(config) as runtime:
-        runtime.on_main(lambda: _write(out, results, table))
+    _write(out, results, table)
     say(f"\n{table}\nWrote {out / 'comparison.md'} and {out / 'comparison.png'}")
 
 

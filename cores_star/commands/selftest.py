@@ -25,7 +25,7 @@ from cores_star.common.errors import brief
 from cores_star.common.stopping import Stopped, request_stop, stopping_on_signals
 from cores_star.data.sources.digits import load_digits
 from cores_star.engine.objective import Objective
-from cores_star.engine.runtime import Runtime, open_runtime
+from cores_star.engine.runtime import Runtime, open_runtime, why_not_captured
 from cores_star.engine.step import Step
 from cores_star.labels.posterior import LabelPosterior
 from cores_star.methods.additions.rescoring import Rescored
@@ -81,6 +81,7 @@ def selftest() -> list[str]:
         "ResNet-34": _resnet,
         "backbone": _backbone,
         "step": _step,
+        "captured": _captured,
     }
     failed = []
     with open_runtime(Config()) as runtime, _shared_folder(runtime) as folder:
@@ -169,7 +170,7 @@ def _resume(bench: _Bench) -> Check:
 
     flags = _SHORT | {"mixed_precision": "no"}
     with stopping_on_signals(), contextlib.suppress(Stopped):
-        bench.train("resumed", flags | {"capture": False}, stopped)  # a graph would not call the hook
+        bench.train("resumed", flags, stopped)
         return False, "the run did not stop"
     accuracies = [bench.train(name, flags)["test_accuracy"] for name in ("resumed", "no")]
     first, second = (load_model(bench.folder / name).state_dict() for name in ("resumed", "no"))
@@ -248,6 +249,13 @@ def _step(bench: _Bench) -> Check:
         bench.train(kind, flags, method)
     measured = f"captured steps end {max(gaps):.2%} from eager ones, and wait for the device {sum(waits)} times"
     return max(gaps) < _MOST_CAPTURE_GAP and not any(waits), measured
+
+
+def _captured(bench: _Bench) -> Check:
+    if reason := why_not_captured(Config()):
+        return None, reason
+    metrics = bench.train("captured", _SHORT | {"capture": True})
+    return metrics["test_accuracy"] > _LEAST_ACCURACY, f"both stages: accuracy {metrics['test_accuracy']:.1%}"
 
 
 def _weights(network: nn.Module) -> Tensor:

@@ -22,7 +22,6 @@ from cores_star.common.console import warn
 from cores_star.common.errors import CoresStarError
 from cores_star.common.seeds import derive_seed
 from cores_star.common.threads import default_threads
-from cores_star.settings.choices import NETWORKS
 from cores_star.settings.config import Config
 
 
@@ -59,12 +58,6 @@ def why_not_captured(config: Config) -> str | None:
     if choose_precision(config) == "fp16":
         return "with fp16, every step waits for the loss scaler"
     return "--sync_batchnorm puts collectives inside the step" if config.sync_batchnorm else None
-
-
-def choose_capture(config: Config) -> bool:
-    """Another network's Python may do more than start kernels, and a graph would leave that out."""
-    wanted = config.model.name in NETWORKS if config.capture is None else config.capture
-    return wanted and not why_not_captured(config)
 
 
 def process_count() -> int:
@@ -171,6 +164,18 @@ def open_runtime(config: Config) -> Iterator[Runtime]:
             del os.environ[name]
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = benchmark
+
+
+@contextmanager
+def on_its_own() -> Iterator[tuple[int, int]]:
+    """A launched process works alone, on its own GPU and its share of the cores. Gives its rank, and their number."""
+    place = {name: os.environ.pop(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE") if name in os.environ}
+    try:
+        if "LOCAL_RANK" in place and has_cuda():
+            torch.cuda.set_device(int(place["LOCAL_RANK"]))
+        yield int(place.get("RANK") or 0), int(place.get("WORLD_SIZE") or 1)
+    finally:
+        os.environ.update(place)
 
 
 def _check_launch(on_cpu: bool) -> int:

@@ -24,11 +24,18 @@ _PATHS = (
     "data.review",
     "split",
 )
-# What one machine chose by itself may be very slow, or impossible, on another.
-_OF_THE_MACHINE = ("mixed_precision", "capture")
 # These say where things are and how hard to work, not what the experiment is. The data has its own fingerprint.
 _READINGS = ("data.class_level", "data.part_column", "data.joined_tags")
-_FREE_ON_RESUME = (*_PATHS, *_READINGS, "threads", "compile", "checkpoint_seconds", "log_with", *_OF_THE_MACHINE)
+_FREE_ON_RESUME = (
+    *_PATHS,
+    *_READINGS,
+    "threads",
+    "compile",
+    "checkpoint_seconds",
+    "log_with",
+    "mixed_precision",
+    "capture",
+)
 # Other settings follow from these, unless they are requested.
 _DECIDING = (
     "preset",
@@ -103,7 +110,8 @@ def _inherited(stored: StoredSettings, changes: Settings) -> Settings:
     values, requested = stored
     if any(changes.get(name) not in (None, values[name]) for name in _DECIDING if name in values):
         return {name: value for name, value in values.items() if name in requested or name == "preset"}
-    return {name: value for name, value in values.items() if name in requested or name not in _OF_THE_MACHINE}
+    # What the earlier machine's hardware chose may be very slow on this one.
+    return {name: value for name, value in values.items() if name in requested or name != "mixed_precision"}
 
 
 def _beginning(settings: Settings, prefix: str) -> Settings:
@@ -145,11 +153,11 @@ def _resolved(chosen: Settings, preset: Preset, flags: Settings) -> Config:
 def make_plan(config: Config, images: int, classes: int, unlabelled: int = 0) -> Plan:
     """`images` counts the labelled ones."""
     from cores_star.engine.embedding import fastest_embedding
-    from cores_star.engine.runtime import choose_capture, choose_precision, process_count
+    from cores_star.engine.runtime import choose_precision, process_count, why_not_captured
 
     embedding = fastest_embedding(images) if config.model.frozen else "fp32"
     machine = {"mixed_precision": choose_precision(config), "model.embedding": embedding}
-    config = replace(config, capture=choose_capture(config))
+    config = replace(config, capture=config.capture and not why_not_captured(config))
     return scaled_to_data(config, images, unlabelled, classes, machine, process_count())
 
 

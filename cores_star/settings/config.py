@@ -330,7 +330,7 @@ class Config(Section):
     """All that decides a run's result."""
 
     preset: Preset | None = None
-    """paper: the authors' settings. full: ResNet-34, for a GPU. fast: a small network, for a CPU. standard: a wider
+    """paper: the authors' settings. full: a wide network, for a GPU. fast: a small network, for a CPU. standard: a wider
     one, trained for longer. long: a deeper one, for hours. pretrained: a frozen hub backbone; pretrained-large: a
     better and slower one. None: pretrained for own images; otherwise full on a GPU, and fast on a CPU or with
     --model.width alone."""
@@ -351,8 +351,8 @@ class Config(Section):
     """Cut each batch into this many parts to save memory."""
     sync_batchnorm: bool = False
     """Share BatchNorm statistics between GPUs."""
-    capture: bool | None = None
-    """Record the training step as a CUDA graph, which then runs without Python. None: for the built-in networks."""
+    capture: bool = False
+    """Record the training step as a CUDA graph, which then runs without Python. Try it with `cores-star selftest`."""
     compile: bool = False
     """Train through torch.compile."""
     threads: int | None = None

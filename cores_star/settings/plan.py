@@ -46,7 +46,6 @@ class ConsistencyPlan(ConsistencyConfig):
 class Plan(Config):
     preset: Preset
     mixed_precision: Literal["no", "fp16", "bf16"]
-    capture: bool
     model: ModelPlan
     sieve: SievePlan
     consistency: ConsistencyPlan
