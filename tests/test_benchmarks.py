@@ -107,7 +107,7 @@ def test_no_benchmark_is_left_out():
 def test_the_gpu_check_goes_through_everything_on_a_cpu():
     command = [ROOT / "scripts/gpu-check", "--tiny", "--out", Path().absolute()]
     done = subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, capture_output=True, text=True)
-    assert done.returncode == 0 and re.search("ok +resume", done.stdout), done.stdout + done.stderr
+    assert done.returncode == 0 and len(re.findall("^ok ", done.stdout, re.MULTILINE)) == 7, done.stdout + done.stderr
     timed = {(row["loop"], row["stage"]) for row in read_csv(Path("gpu_epochs.csv")) if float(row["epoch_seconds"])}
     assert timed == {(loop, stage) for loop in ("eager", "plain") for stage in ("sieve", "consistency")}
     assert [row["method"] for row in read_csv(Path("gpu_runs.csv"))] == ["star", "clean-only"]

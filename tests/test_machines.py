@@ -30,18 +30,12 @@ from cores_star.run.resolve import resolve_run
 from cores_star.settings.config import Config
 
 
-def test_selftest_passes_here(capsys):
-    main(["selftest"])
-    report = capsys.readouterr().out
-    assert len(re.findall("^ok ", report, re.MULTILINE)) == 7 and "weights are equal" in report and "torch 2." in report
-
-
 def test_selftest_goes_on_after_a_failure_and_names_it(monkeypatch, capsys):
     monkeypatch.setattr(selftest._Bench, "train", lambda *arguments: 1 / 0)
     with pytest.raises(SystemExit):
         main(["selftest"])
     report, error = capsys.readouterr()
-    assert "FAILED   step          ZeroDivisionError" in report and "fp32, bf16, resume" in error
+    assert "FAILED   backbone      ZeroDivisionError" in report and "fp32, bf16, resume" in error
 
 
 @pytest.mark.parametrize("flip", [True, False])

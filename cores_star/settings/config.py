@@ -330,7 +330,7 @@ class Config(Section):
     """All that decides a run's result."""
 
     preset: Preset | None = None
-    """paper: the authors' settings. full: a wide network, for a GPU. fast: a small network, for a CPU. standard: a wider
+    """paper: the authors' settings. full: a wide network, for a GPU. fast: a small one, for a CPU. standard: a wider
     one, trained for longer. long: a deeper one, for hours. pretrained: a frozen hub backbone; pretrained-large: a
     better and slower one. None: pretrained for own images; otherwise full on a GPU, and fast on a CPU or with
     --model.width alone."""
@@ -352,7 +352,7 @@ class Config(Section):
     sync_batchnorm: bool = False
     """Share BatchNorm statistics between GPUs."""
     capture: bool = False
-    """Record the training step as a CUDA graph, which then runs without Python. Try it with `cores-star selftest`."""
+    """Record the training step as a CUDA graph, which then runs without Python. The self-test checks it."""
     compile: bool = False
     """Train through torch.compile."""
     threads: int | None = None

@@ -61,12 +61,12 @@ def _tables(folder: Path, settings: DataConfig) -> dict[Path, Listing]:
         else:
             if _has_images(listing):
                 tables[path] = listing
-    for path, error in errors.items() if not tables and settings.class_level is None else ():
-        if settings.label_column or not isinstance(error, NoColumnsError):
-            raise error
+    for path, fault in errors.items() if not tables and settings.class_level is None else ():
+        if settings.label_column or not isinstance(fault, NoColumnsError):
+            raise fault
         if part_within(path.name) != "test":  # a competition lists its unlabelled images so
             raise CoresStarError(
-                f"{path} names these images, and may hold their labels. {error} To take the folders for classes "
+                f"{path} names these images, and may hold their labels. {fault} To take the folders for classes "
                 "instead, add --data.class_level 1."
             )
     return tables
