@@ -14,6 +14,7 @@ from stepping import prepare
 
 from cores_star import load_model, load_split
 from cores_star.engine.average import WeightAverage
+from cores_star.engine.feed import Feed
 from cores_star.engine.checkpoints import Checkpoints
 from cores_star.labels.posterior import UNLABELLED, LabelPosterior
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
@@ -164,12 +165,14 @@ def test_label_likelihoods_recover_the_noise_and_say_nothing_of_an_unlabelled_im
 
 def test_the_strong_view_learns_the_teachers_sharpened_aligned_and_weighed_prediction():
     with prepare("consistency", "ours") as step:
-        objective, (_, corrupted), student = step.objective, step.batch, torch.zeros(4, requires_grad=True)
+        objective, student = step.objective, torch.zeros(4, requires_grad=True)
+        (batch,) = next(Feed(objective, step.runtime).steps(step.epoch.batches))
         teacher, alignment = torch.tensor([0.4, 0.3, 0.2, 0.1]), torch.tensor([1.0, 2, 1, 1])
         objective.average.network = lambda views: teacher.log().expand(len(views), 4)
         objective.partition.target_shift = alignment.log()
-        evidence = objective.partition.log_likelihoods[objective.labels[corrupted.index]].exp()
-        step.loss(lambda views: student.expand(len(views), 4), step.batch).terms["loss_consistency"].backward()
+        evidence = objective.partition.log_likelihoods[objective.labels[batch[1].indices]].exp()
+        loss = objective.loss(lambda views: student.expand(len(views), 4), batch, step.epoch)
+        loss.terms["loss_consistency"].backward()
     target = teacher**2 * alignment * evidence
     torch.testing.assert_close(student.grad, 0.25 - (target / target.sum(1, keepdim=True)).mean(0))
 
@@ -206,7 +209,7 @@ def test_the_average_lags_and_lends_its_weights_without_loss():
     average = WeightAverage(network, 0.4)
     network.weight.data.fill_(5)
     network.running_mean.fill_(8)
-    average.update(0.1)
+    average.update(average.weight(0.1))
     assert average.network(torch.tensor([[3.0]])).item() == pytest.approx(2, abs=1e-4)
     with average.in_place():
         assert (network.weight.item(), network.running_mean.item()) == (2, 2)

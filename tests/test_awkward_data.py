@@ -25,8 +25,9 @@ def test_37_images_with_nothing_but_noisy_labels(photos):
 def test_poor_evidence_is_admitted_in_the_console_and_the_report(capsys):
     images = np.random.default_rng(0).integers(0, 256, (200, 8, 8, 3), dtype=np.uint8)
     run = train(images, np.arange(200) % 4, settings=QUICK | {"sieve.epochs": 1, "consistency.epochs": 1})
-    assert run.metrics["flagged_share"] < 0.02 and "evidence is poor" in capsys.readouterr().err
-    assert "evidence is poor" in (run.folder / "report.html").read_text()
+    assert run.metrics["flagged_share"] < 0.02 and run.metrics["evidence"] < 0.6
+    for text in (capsys.readouterr().err, (run.folder / "report.html").read_text()):
+        assert "evidence is poor" in text or "no better than chance" in text
 
 
 def test_two_classes():

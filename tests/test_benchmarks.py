@@ -101,7 +101,7 @@ def test_each_imitated_piece_lies_in_one_part(data):
 
 def test_no_benchmark_is_left_out():
     runnable = {path.stem for path in (ROOT / "benchmarks").glob("*.py") if "__main__" in path.read_text()}
-    assert runnable == {*TINY, "scaling"}
+    assert runnable == {*TINY, "scaling", "gpu_check"}
 
 
 def test_the_gpu_check_goes_through_everything_on_a_cpu():
