@@ -14,8 +14,8 @@ from stepping import prepare
 
 from cores_star import load_model, load_split
 from cores_star.engine.average import WeightAverage
-from cores_star.engine.feed import Feed
 from cores_star.engine.checkpoints import Checkpoints
+from cores_star.engine.feed import Feed
 from cores_star.labels.posterior import UNLABELLED, LabelPosterior
 from cores_star.methods.additions.class_sizes import aligning_shift, estimate_class_sizes
 from cores_star.methods.additions.class_thresholds import kept_limits, kept_within, thresholds_within

@@ -1,6 +1,7 @@
 """Scores that hold: no leaks, honest intervals, and held-out labels that are judged without flowing back."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ from helpers import SHORT, TINY, frozen, metrics_of, read_csv, refusal, run_reci
 from PIL import ImageEnhance
 
 from cores_star.cli.main import main
+from cores_star.data.dataset import Decision, TrainingData
 from cores_star.labels.rates import rate_of
+from cores_star.run.calibrating.calibration import _least_right
 
 
 def exposures(objects):
@@ -93,3 +96,13 @@ def test_a_test_set_that_goes_by_position_is_reviewed_apart_from_the_training_ro
     rows = {row["id"]: row for row in read_csv(run / "held_out_issues.csv")}
     assert len(rows) == 396 and rows[first["id"]]["given_label"] == first["alternative_label"]
     assert not any(row["review"] for row in read_csv(run / "label_issues.csv"))
+
+
+def test_a_model_cannot_vouch_for_overruling_labels_but_a_spot_check_can():
+    """It agrees with 60 labels. It overrules 40, and the soft labels side with it in full."""
+    labels, predicted, rows = (np.arange(100) >= 60).astype(int), np.zeros(100, int), np.arange(100)
+    data = TrainingData(images=np.zeros((100, 1, 4, 4)), labels=labels, ids=rows, class_names=["a", "b"], source_size=0)
+    assert [_least_right(data, rows, predicted, np.ones(100), ambiguity) for ambiguity in (0, 1)] == [100, 60]
+    answers = {str(row): Decision("changed", "a", "b", spot_check=True) for row in range(60, 80)}
+    checked = replace(data, labels=(rows >= 80).astype(int), decisions=answers)
+    assert _least_right(checked, rows, predicted, np.ones(100), 1) == pytest.approx(80 + 20 * 0.1 ** (1 / 20))

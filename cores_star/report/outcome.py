@@ -31,7 +31,8 @@ class Outcome:
     history: list[dict[str, Any]]
     score_meaning: str
     sieved: bool
-    estimated_accuracy: float | None = None
+    accuracy_range: tuple[float, float] | None = None
+    """On new images, by cross-validation."""
     agreement: float | None = None
     """Without held-out images: the balanced accuracy on the training images, against their given labels."""
     findings: dict[str, Finding] = field(default_factory=dict)

@@ -15,7 +15,6 @@ from cores_star.store.config_file import read_config
 from cores_star.store.run_folder import RunFolder
 
 _FIGURES = {
-    "estimated_accuracy": "Accuracy estimated by cross-validation",
     "estimated_noise_rate": "Training labels estimated to be wrong",
     "flagged_share": "Training labels flagged",
 }
@@ -91,6 +90,8 @@ def model_card(spec: ModelSpec, run: Path, file: str, difference: float) -> str:
         training += [f"- **{title}: {Rate(**rates[key])}**" for key, title in scores.items() if rates.get(key)]
         if not rates and (accuracy := metrics.get("validation_accuracy", metrics.get("test_accuracy"))) is not None:
             training.append(f"- **{name}: {accuracy:.1%}**")
+        if limits := metrics.get("estimated_accuracy_range"):
+            training.append("- Accuracy estimated by cross-validation: {:.1%} to {:.1%}".format(*limits))
         training += [
             f"- {title}: {metrics[name]:.1%}" for name, title in _FIGURES.items() if metrics.get(name) is not None
         ]

@@ -7,10 +7,13 @@ so that wrong labels do not count as the model's mistakes.
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
+from scipy.stats import beta
 from torch import Tensor
 
+from cores_star.data.dataset import TrainingData
 from cores_star.engine.batching import shuffled
 from cores_star.engine.evaluation import per_image
 from cores_star.methods.base import Session
@@ -22,11 +25,12 @@ from cores_star.run.calibrating.requirements import label_doubts, operating_poin
 
 _MOST_SCORED = 10_000
 _WIDEST_FACTOR = 10
+_CONFIDENCE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
-    accuracy: float
+    accuracy_range: tuple[float, float]
     left_to_a_person: float | None
     warnings: list[str]
 
@@ -37,7 +41,10 @@ def calibrate(session: Session, result: BackboneResult) -> Calibration:
     classifier, tuned, posterior = session.inputs.classifier, result.fine_tuned, result.split
     rows, logits = (tuned.rows, tuned.logits) if tuned else _out_of_fold(session, result.head)
     logits, truth = logits + classifier.logit_shift.cpu(), dense_soft_labels(posterior, rows, session.classes)
-    right = float(truth.gather(1, logits.argmax(1, keepdim=True)).sum())
+    predicted = logits.argmax(1)
+    credits = truth.gather(1, predicted[:, None])[:, 0].numpy()
+    right = float(credits.sum())
+    least_right = _least_right(session.data, rows.numpy(), predicted.numpy(), credits, posterior.ambiguity or 0.0)
     temperature = _temperature(logits, (right + 1) / (len(rows) + 2))  # a run of successes is no proof of certainty
     point, left, warnings = None, None, list[str]()
     if session.plan.require.asked:
@@ -46,7 +53,24 @@ def calibrate(session: Session, result: BackboneResult) -> Calibration:
         warnings += label_doubts(session.plan.require, float(posterior.flagged[posterior.labelled].mean()))
         left = float((point.decide(probabilities) == TO_A_PERSON).float().mean())
     classifier.spec = replace(classifier.spec, temperature=temperature, operating_point=point)
-    return Calibration(accuracy=right / len(rows), left_to_a_person=left, warnings=warnings)
+    limits = least_right / len(rows), right / len(rows)
+    return Calibration(accuracy_range=limits, left_to_a_person=left, warnings=warnings)
+
+
+def _least_right(
+    data: TrainingData, rows: np.ndarray, predicted: np.ndarray, credits: np.ndarray, ambiguity: float
+) -> float:
+    """Where the model overrules a label, the soft label sides with it, since both come from the same features.
+
+    That can be trusted as far as the mistakes ignore the picture, or as far as a spot check bears the model out.
+    """
+    agrees = predicted == data.labels[rows]
+    checked = data.spot_checked[rows] & (predicted != data.labels_before_review(data.class_names)[rows])
+    borne_out = int(agrees[checked].sum())
+    share = beta.ppf(1 - _CONFIDENCE, borne_out, checked.sum() - borne_out + 1) if borne_out else 0.0
+    claimed = credits[~agrees].sum()
+    vouched_for = max((1 - ambiguity) * claimed, share * (~agrees & ~data.trusted[rows]).sum())
+    return float(credits[agrees].sum() + min(vouched_for, claimed))
 
 
 def _temperature(logits: Tensor, accuracy: float) -> float:

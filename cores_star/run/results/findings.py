@@ -58,7 +58,7 @@ def gather_findings(result: LabelPosterior | BackboneResult, session: Session, s
             history=session.trainer.history,
             score_meaning=session.rule.score_meaning,
             sieved=METHODS[session.plan.method].stages > 0,
-            estimated_accuracy=calibration.accuracy if calibration else None,
+            accuracy_range=calibration.accuracy_range if calibration else None,
             agreement=agreement,
             findings=findings,
             typicality=np.where(posterior.clean, audited.typicality[0], -np.inf),

@@ -51,8 +51,8 @@ def _metrics(outcome: Outcome) -> dict[str, Any]:
         metrics["held_out"] = _held_out(outcome, outcome.held_out)
     if outcome.head:
         metrics["head"] = outcome.head
-    if outcome.estimated_accuracy is not None:
-        metrics["estimated_accuracy"] = outcome.estimated_accuracy
+    if limits := outcome.accuracy_range:
+        metrics |= {"estimated_accuracy": limits[0], "estimated_accuracy_range": list(limits)}
     metrics["flagged_share"] = float(posterior.flagged[posterior.labelled].mean())
     if posterior.evidence is not None:
         metrics["estimated_noise_rate"] = posterior.estimated_noise_rate

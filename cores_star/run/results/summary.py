@@ -65,8 +65,9 @@ def _held_out(outcome: Outcome, metrics: dict[str, Any]) -> dict[str, str]:
 
 def _model(outcome: Outcome) -> dict[str, str]:
     lines, model = {}, outcome.config.model
-    if outcome.agreement is not None and outcome.estimated_accuracy is not None:
-        lines["Estimated accuracy"] = f"{outcome.estimated_accuracy:.1%} on new images like these, by cross-validation"
+    if outcome.agreement is not None and outcome.accuracy_range:
+        low, high = outcome.accuracy_range
+        lines["Estimated accuracy"] = f"{low:.1%} to {high:.1%} on new images like these, by cross-validation"
     elif outcome.agreement is not None:
         lines["Training accuracy"] = f"{outcome.agreement:.1%}, balanced; --data.holdout 0.1 measures it on new images"
     if outcome.head:
