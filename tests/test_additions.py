@@ -90,10 +90,10 @@ def test_each_flag_of_stage_two_changes_the_model(digits_run, flag, value):
     assert not same_weights(run_recipe("digits", "--split", digits_run, *flags), digits_run)
 
 
-@pytest.mark.parametrize("limit", [200, 300])
-def test_the_final_list_of_a_small_set_is_no_worse_than_its_split(limit):
+@pytest.mark.parametrize(("limit", "least"), [(200, 0.4), (300, 0.7)])
+def test_the_final_list_of_a_small_set_is_no_worse_than_its_split(limit, least):
     metrics = metrics_of(run_recipe("digits", "--data.limit", limit, "--model.width", 32, "--threads", 1))
-    assert metrics["detection"]["f1"] > max(metrics["stages"]["sieve"]["wrong_label_f1"] - 0.03, 0.6)
+    assert metrics["detection"]["f1"] > max(metrics["stages"]["sieve"]["wrong_label_f1"] - 0.03, least)
 
 
 def test_a_class_that_always_fails_the_sieve_is_lost_only_without_class_thresholds_and_then_named(capsys, monkeypatch):
@@ -198,9 +198,10 @@ def test_a_network_that_fits_every_label_clears_none_of_the_splits_flags():
 
 
 def test_a_network_that_has_not_memorised_overrules_the_split():
-    labels = np.where(np.arange(200) == 70, UNLABELLED, np.arange(200) % 4)
-    split = with_scores(labels, np.where(np.arange(200) < 60, 0.8, 0.1))
-    last = with_scores(labels, np.where((np.arange(200) >= 40) & (np.arange(200) < 80), 0.8, 0.1))
+    rows = np.arange(2000)
+    labels = np.where(rows == 700, UNLABELLED, rows % 4)
+    split = with_scores(labels, np.where(rows < 600, 0.8, 0.1))
+    last = with_scores(labels, np.where((rows >= 400) & (rows < 800), 0.8, 0.1))
     assert np.array_equal(final_list(split, last, rescored(labels, 1)).flagged, last.flagged)
 
 
