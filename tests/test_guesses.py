@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import pytest
 from PIL import Image
 from test_layouts import lay, listing_of
@@ -15,6 +16,7 @@ from cores_star import CoresStarError
 from cores_star.cli.main import main
 from cores_star.data.choosing import choose_images, list_training
 from cores_star.data.reading.containers import open_image_file
+from cores_star.data.sources.in_memory import group_names_of
 from cores_star.settings.config import DataConfig
 
 NAMES = [f"{folder}/photo{number}.png" for number, folder in enumerate(["north", "south"] * 2)]
@@ -232,3 +234,25 @@ def test_small_files_cannot_ask_for_much_work():
         archive.writestr("video.mp4", bytes(10**6))
     listing = listing_of("set.zip")
     assert listing.labels == ["cat", "dog"] and not (listing.folder / "video.mp4").exists()
+
+
+@pytest.mark.parametrize(("column", "flag"), [("split", None), ("usage", "usage")])
+def test_a_parquet_files_column_of_parts_is_heeded(column, flag):
+    lay("a.png")
+    rows = {"image": [Path("a.png").read_bytes()] * 4, "label": LABELS, column: ["train", "test", "train", "train"]}
+    pd.DataFrame(rows).to_parquet("all.parquet")
+    if flag:
+        with pytest.raises(CoresStarError, match="--data.part_column 'usage'"):
+            listing_of("all.parquet")
+    assert chosen("all.parquet", part_column=flag).held_out.ids == ["all.parquet/0000001"]
+    assert len(chosen("all.parquet", part_column="").training.ids) == 4
+
+
+def test_groups_in_memory_are_checked_too():
+    with pytest.raises(CoresStarError, match="'Smith' and 'smith'"):
+        group_names_of(["smith", "Smith ", None], 3)
+
+
+def test_inspect_checks_a_backbone(tiny_vit, photos, capsys):
+    main(["inspect", str(photos), "--model.name", str(tiny_vit)])
+    assert "can be loaded" in capsys.readouterr().out

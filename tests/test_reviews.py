@@ -20,6 +20,7 @@ from cores_star.data.choosing import list_training
 from cores_star.data.dataset import TrainingData
 from cores_star.data.listing import locate, tidy_label
 from cores_star.labels.posterior import LabelPosterior
+from cores_star.report.finding import Finding
 from cores_star.settings.config import DataConfig
 from cores_star.store.cells import write_csv
 
@@ -157,6 +158,8 @@ def test_of_copies_with_conflicting_labels_the_likelier_label_stays():
         in_sample=False,
     )
     assert duplicates.check(inputs, {}).columns["spare_copy"].tolist() == [True, False, True, True, True]
+    tiny = {"quality": Finding(title="", summary="", remarks=dict.fromkeys(range(3), "tiny"))}
+    assert duplicates.check(inputs, tiny).columns["spare_copy"].tolist() == [True, True, True, False, True]
 
 
 AWKWARD = [

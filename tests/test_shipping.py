@@ -105,7 +105,7 @@ def test_top_k_and_all_probabilities(mislabelled, photos):
 
 def test_evaluate_counts_the_confusions(mislabelled, capsys):
     photos = mislabelled.parent / "photos"
-    main(["evaluate", str(mislabelled), str(photos)])
+    main(["evaluate", str(mislabelled), str(photos), "--threads", "1"])
     assert read_csv(Path("evaluation/confusion.csv"))[1] == {"label": "green", "blue": "0", "green": "30", "red": "4"}
     by_class = {row["class"]: row for row in read_csv(Path("evaluation/per_class.csv"))}
     assert (by_class["green"]["recall"], by_class["red"]["precision"]) == (f"{30 / 34:.3f}", f"{26 / 30:.3f}")

@@ -10,14 +10,19 @@ from typing import Any
 from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.listing import Listing, tidy_label
 from cores_star.data.reading.containers import image_column, open_table, require_datasets
-from cores_star.data.sources.columns import LABEL_NAMES, matching
+from cores_star.data.sources.columns import LABEL_NAMES, PART_NAMES, Columns, matching
 from cores_star.data.sources.shards import find_shards, list_shards
+from cores_star.data.sources.table_parts import OtherColumns
 from cores_star.settings.config import DataConfig
 
 
 def list_parquet(path: Path, settings: DataConfig) -> Listing | None:
     files = find_shards(path, ".parquet")
-    return list_shards(path, files, "Parquet file", partial(_rows, chosen=settings.label_column)) if files else None
+    return (
+        list_shards(path, files, "Parquet file", partial(_rows, settings=settings), settings.part_column)
+        if files
+        else None
+    )
 
 
 def list_saved_dataset(path: Path, settings: DataConfig) -> Listing | None:
@@ -32,10 +37,11 @@ def list_saved_dataset(path: Path, settings: DataConfig) -> Listing | None:
         saved = datasets.load_from_disk(str(path.resolve()))
     parts = saved.values() if isinstance(saved, dict) else [saved]
     files = [path / Path(file["filename"]).relative_to(path.resolve()) for part in parts for file in part.cache_files]
-    return list_shards(path, files, "Arrow file", partial(_rows, chosen=settings.label_column))
+    return list_shards(path, files, "Arrow file", partial(_rows, settings=settings), settings.part_column)
 
 
-def _rows(file: Path, chosen: str | None) -> Iterator[tuple[str, str]]:
+def _rows(file: Path, settings: DataConfig) -> Iterator[tuple[str, str, str]]:
+    chosen = settings.label_column
     table, parquet = open_table(file), file.suffix.lower() == ".parquet"
     schema = table.schema_arrow if parquet else table.schema
     images, features = image_column(schema, file), _class_labels(schema)
@@ -51,6 +57,7 @@ def _rows(file: Path, chosen: str | None) -> Iterator[tuple[str, str]]:
     columns = table.read([column, *[f"{images}.path"] * has_names]) if parquet else table
     labels = columns[column].to_pylist()
     paths = columns.flatten()[f"{images}.path"].to_pylist() if has_names else [None] * len(labels)
+    parts = _parts(file, table, schema, {images, column}, settings.part_column) or [""] * len(labels)
     for row, (label, path) in enumerate(zip(labels, paths, strict=True)):
         if isinstance(label, list | dict):
             raise CoresStarError(f"The column {column!r} of {file} holds lists. Give each image one label.")
@@ -59,7 +66,24 @@ def _rows(file: Path, chosen: str | None) -> Iterator[tuple[str, str]]:
         elif column in features:
             label = features[column][label]
         name = re.split(r"[/\\]", path or "")[-1]
-        yield f"{row:07}-{name}".removesuffix("-"), tidy_label(str(label))
+        yield f"{row:07}-{name}".removesuffix("-"), tidy_label(str(label)), parts[row]
+
+
+def _parts(file: Path, table: Any, schema: Any, used: set[str], chosen: str | None) -> list[str]:
+    """The cells of its column of parts, if it has one."""
+    plain = [field.name for field in schema if re.match("(large_)?string|dictionary|bool", str(field.type))]
+    names = [name for name in plain if name not in used and chosen != ""]
+    columns = table.read(names) if file.suffix.lower() == ".parquet" else table
+    cells = [["" if value is None else str(value) for value in columns[name].to_pylist()] for name in names]
+    if found := matching(names, chosen, PART_NAMES):
+        return cells[found[0]]
+    if chosen:
+        raise CoresStarError(f"{file} has no column {chosen!r} of text. Check --data.part_column.")
+    others = OtherColumns(Columns(path=-1, label=None, width=len(names), header=names))
+    for row in zip(*cells, strict=True):
+        others.see(list(row))
+    others.refuse_parts(file)
+    return []
 
 
 def _class_labels(schema: Any) -> dict[str, list[str]]:

@@ -23,7 +23,7 @@ LABEL_NAMES = (
     ("classid", "labelid", "categoryid", "tag", "type", "y"),
     ("choice", EXPORTED_LABEL),
 )
-_PART_NAMES = (("split",), ("subset",), ("set",))
+PART_NAMES = (("split",), ("subset",), ("set",))
 _ANNOTATOR_NAMES = (("annotator", "annotatorid"), ("labeler", "labeller", "rater", "worker", "workerid"))
 _NUMBER = re.compile(r"\s*-?\d+([.,]0+)?\s*")
 _UNLABELLED_COLUMN = "unlabeled"  # Roboflow's
@@ -114,7 +114,7 @@ def _from_header(
         path=paths[0],
         label=next(iter(labels), None),
         classes=classes,
-        part=optional("part", settings.part_column, _PART_NAMES),
+        part=optional("part", settings.part_column, PART_NAMES),
         annotator=optional("annotator", settings.annotator_column, _ANNOTATOR_NAMES),
         group=next(iter(matching(row, settings.group_column, ())), None),
         width=len(row),

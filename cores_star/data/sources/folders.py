@@ -33,18 +33,21 @@ def _in_parts(folder: Path, settings: DataConfig) -> Listing:
     found = _parts_in(homes[0])
     parts = {name: _under(folder, _list_part(path, settings)) for name, path in found.items()}
     unused = sorted({*inner, *subfolders(homes[0])} - {homes[0], *found.values()})
-    for path in unused:
-        _refuse_classes_in(path, folder, settings)
+    _refuse_classes_in([path.relative_to(folder).as_posix() for path in unused], folder, settings)
     listing = with_parts(parts).noting(*[f"Folders not used: {listed([path.name for path in unused])}."] * bool(unused))
     return listing if listing.table else labelled_by_table(homes[0], listing, settings)
 
 
-def _refuse_classes_in(unused: Path, root: Path, settings: DataConfig) -> None:
-    place = unused.relative_to(root).as_posix()
-    if len({image.rpartition("/")[0] for image in image_paths(unused) if passes(f"{place}/{image}", settings)}) > 1:
+def _refuse_classes_in(unused: list[str], root: Path, settings: DataConfig) -> None:
+    def holds_folders(place: str) -> bool:
+        images = (image for image in image_paths(root / place) if passes(f"{place}/{image}", settings))
+        return len({image.rpartition("/")[0] for image in images}) > 1
+
+    if places := list(filter(holds_folders, unused)):
+        patterns = ",".join(filter(None, [settings.exclude, *(f"{place}/*" for place in places)]))
         raise CoresStarError(
-            f"{unused} holds folders of images, but is no part that is used. Move them into the training folder, or "
-            f"leave them out with --data.exclude '{place}/*'."
+            f"Beside the parts in {root}, there are folders of images in {listed(places)}, which would not be used. "
+            f"Move them into the training folder, or leave them out with --data.exclude '{patterns}'."
         )
 
 

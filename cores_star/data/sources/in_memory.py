@@ -8,9 +8,11 @@ import numpy as np
 
 from cores_star.common.errors import CoresStarError, listed
 from cores_star.data.dataset import MOST_LISTED, HeldOut, TrainingData
+from cores_star.data.listing import tidy_label
 from cores_star.data.reading.depth import PixelRange
 from cores_star.data.reading.objects import read_pixels
 from cores_star.data.reading.picture import Reading
+from cores_star.data.spellings import refuse_respellings
 from cores_star.labels.posterior import UNLABELLED
 from cores_star.store.stacks import Stack, subset
 
@@ -53,7 +55,9 @@ def group_names_of(groups: Any, count: int) -> np.ndarray:
     items = _items(groups)
     if len(items) != count or any(isinstance(item, list | tuple | set) for item in items):
         raise CoresStarError(f"Pass one group for each of the {count:,} images: a name, a number, or None for none.")
-    return np.array(["" if _is_missing(item) else str(item) for item in items])
+    names = ["" if _is_missing(item) else tidy_label(str(item)) for item in items]
+    refuse_respellings(names, "groups", "groups=")
+    return np.array(names)
 
 
 def numbered_labels(labels: Any, class_names: Sequence[str] | None) -> tuple[np.ndarray, list[str]]:

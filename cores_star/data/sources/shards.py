@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from cores_star.common.console import progress
@@ -9,9 +10,10 @@ from cores_star.common.errors import CoresStarError, listed, reading
 from cores_star.data.listing import Listing, subfolders
 from cores_star.data.parts import part_within, with_parts
 from cores_star.data.reading.formats import has_image_suffix
+from cores_star.data.sources.table_parts import in_parts
 
-Members = Callable[[Path], Iterable[tuple[str, str]]]
-"""The images in one file, each as its name there and its label."""
+Members = Callable[[Path], Iterable[tuple[str, str, str]]]
+"""The images in one file, each as its name there, its label, and its cell in a column of parts or nothing."""
 _DEPTH = 3
 _TABLES = (".csv", ".tsv", ".xlsx", ".jsonl")
 
@@ -40,10 +42,11 @@ def _survey(path: Path, suffix: str) -> tuple[list[Path], list[Path]]:
     return sorted(shards), list(loose.values())
 
 
-def list_shards(path: Path, files: list[Path], kind: str, members: Members) -> Listing:
+def list_shards(path: Path, files: list[Path], kind: str, members: Members, part_column: str | None) -> Listing:
     """A word such as train or test in a file's path names its part. Beside a held-out part, the unnamed is train."""
     folder = path if path.is_dir() else path.parent
     entries: dict[str | None, list[tuple[str, str]]] = defaultdict(list)
+    cells: dict[str, str] = {}
     first_like: dict[tuple[str, int], Path] = {}
     for file in progress(files, "Listing shards", len(files), "file"):
         name = file.relative_to(folder).as_posix()
@@ -55,7 +58,8 @@ def list_shards(path: Path, files: list[Path], kind: str, members: Members) -> L
                 f"{earlier} and {file} hold the same images, perhaps at two sizes. Choose one version, such as with "
                 f"--data.root {earlier.parent}."
             )
-        entries[part_within(name)] += [(f"{name}/{member}", label) for member, label in rows]
+        entries[part_within(name)] += [(f"{name}/{member}", label) for member, label, _ in rows]
+        cells |= {f"{name}/{member}": part for member, _, part in rows if part}
 
     def listing_of(rows: list[tuple[str, str]]) -> Listing:
         return Listing(folder, [image for image, _ in rows], [label for _, label in rows])
@@ -66,5 +70,11 @@ def list_shards(path: Path, files: list[Path], kind: str, members: Members) -> L
         listing = with_parts(parts)
     else:
         listing = listing_of([row for rows in entries.values() for row in rows])
+    if cells and part_column != "":
+        whole = replace(listing, held_out=None)
+        own = in_parts(
+            path, whole, [cells.get(image, "") for image in listing.ids], part_column or "split", chosen=False
+        )
+        listing = replace(own, held_out=listing.held_out or own.held_out)
     loose = _survey(path, files[0].suffix)[1] if path.is_dir() else []
     return listing.noting(*[f"Images outside the shards are not used, such as {listed(loose)}."] * bool(loose))

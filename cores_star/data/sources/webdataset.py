@@ -28,7 +28,9 @@ def list_webdataset(path: Path, settings: DataConfig) -> Listing | None:
             )
         return None
     others: set[str] = set()
-    listing = list_shards(path, files, "tar shard", partial(_samples, field=settings.label_column, others=others))
+    listing = list_shards(
+        path, files, "tar shard", partial(_samples, settings=settings, others=others), settings.part_column
+    )
     if others:
         listing = listing.noting(f"Each sample gives one image. Not used: {listed(sorted(others))}.")
     if not any(listing.labels):
@@ -39,7 +41,8 @@ def list_webdataset(path: Path, settings: DataConfig) -> Listing | None:
     return listing
 
 
-def _samples(file: Path, field: str | None, others: set[str]) -> Iterator[tuple[str, str]]:
+def _samples(file: Path, settings: DataConfig, others: set[str]) -> Iterator[tuple[str, str, str]]:
+    field = settings.label_column
     samples: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
     for name, place in tar_members(file).items():
         if found := _NAME.fullmatch(name):
@@ -54,7 +57,9 @@ def _samples(file: Path, field: str | None, others: set[str]) -> Iterator[tuple[
         for key, written in samples.items():
             parts = {suffix.lower(): place for suffix, place in written.items()}
             label = next((content(*parts[name]).decode("utf-8-sig") for name in names if name in parts), None)
-            if label is None and "json" in parts and isinstance(record := json.loads(content(*parts["json"])), dict):
+            record = json.loads(content(*parts["json"])) if "json" in parts else None
+            record = record if isinstance(record, dict) else {}
+            if label is None:
                 label = next((record[name] for name in names if name in record), None)
             if isinstance(label, list | dict):
                 raise CoresStarError(f"{key} in {file} has several labels: {listed(list(label))}. Give each image one.")
@@ -64,4 +69,8 @@ def _samples(file: Path, field: str | None, others: set[str]) -> Iterator[tuple[
             if pictures:
                 suffix = min(pictures, key=lambda name: ("." in name, name.lower() == "png", name))
                 others.update(set(pictures) - {suffix})
-                yield f"{key}.{suffix}", "" if text == "-1" else text
+                yield (
+                    f"{key}.{suffix}",
+                    "" if text == "-1" else text,
+                    str(record.get(settings.part_column or "split") or ""),
+                )
