@@ -21,6 +21,7 @@ from cores_star.store.split import load_split
 _EPOCHS = 4
 _FLAGS = (
     f"--sieve.epochs {_EPOCHS} --consistency.epochs {_EPOCHS} --data.limit 401 --model.width 16 --threads 1 --resume"
+    " --checkpoint_seconds 0.2"
 )
 # Workers fork from a server that has done the imports, so that kills land in the run and not in its start-up.
 _PROCESSES = multiprocessing.get_context("forkserver")

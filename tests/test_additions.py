@@ -222,3 +222,11 @@ def test_the_corrupted_batch_grows_with_the_unlabelled_part(unlabelled, size):
     with prepare("consistency", "ours", extra={"consistency.batch_size": 10}) as step:
         step.objective.labelled = step.objective.labelled[unlabelled:]
         assert step.objective.begin_epoch(0, torch.Generator()).batches[0][1].total == size
+
+
+@pytest.mark.parametrize(
+    ("preset", "classes", "tolerance"), [("fast", 10, 5), ("standard", 10, 1.5), ("standard", 100, 5)]
+)
+def test_the_sieve_is_wide_only_where_the_network_underfits(preset, classes, tolerance):
+    config = resolve_run({"data.name": "arrays"}, {"preset": preset}, None, None, False)
+    assert make_plan(config, 50_000, classes).consistency.tolerance == tolerance

@@ -106,6 +106,7 @@ _OPTIMISERS: dict[str, tuple[Settings, Settings]] = {
 _LEARNING_RATES = {"muon": (0.07, 0.05), "sgd": (0.1, 0.05), "adamw": (3e-3, 1.5e-3)}
 _TEACHER_AVERAGE = 0.03
 USUAL_TOLERANCE = 1.5  # unless a preset is so short that its network underfits
+_CLASSES_FITTED: dict[Preset | None, int] = {"standard": 20}  # with no more than these, it does not underfit
 _BETA = 0.3  # a stronger regulariser makes hard images look mislabelled, which costs accuracy on right labels
 
 _STAGES = ("sieve", "consistency")
@@ -149,7 +150,8 @@ def scaled_to_data(
     stretch = min(max(math.sqrt(_USUAL_IMAGES / images), 1), 2)
     usual_batch = preset.get("sieve.batch_size", _USUAL_BATCH)
     batch_size = min(max(images // _FEWEST_STEPS_AN_EPOCH, 16), usual_batch * processes)
-    tolerance = preset.get("consistency.tolerance", USUAL_TOLERANCE)
+    underfits = classes > _CLASSES_FITTED.get(config.preset, 0)
+    tolerance = preset.get("consistency.tolerance", USUAL_TOLERANCE) if underfits else USUAL_TOLERANCE
     derived: Settings = machine | {name: round(preset[name] * stretch) for name in _EPOCHS}
     derived |= {
         "model.features": "raw" if not config.model.frozen else "auto" if images <= _MOST_POOLED else "output",
