@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
 
 from cores_star.auditing.alignment import likeness
-from cores_star.auditing.full_size import agree
+from cores_star.auditing.full_size import LEAST_SIDE, agree
 from cores_star.auditing.pixels import square
 from cores_star.common.console import progress
 from cores_star.labels.groups import connected, firsts
@@ -18,7 +18,7 @@ from cores_star.store.row_cache import content_keys
 from cores_star.store.stacks import Stack
 
 _LEAST_LIKENESS = 0.9
-_LEAST_SIDE, _SIDE = 32, 96  # smaller images have too little detail to tell a copy from a lookalike
+_SIDE = 96
 _TRIED, _PICTURES_KEPT = 3, 4096
 _FULL_SIZE_KEPT = 4
 _PAIRS, _PAIRS_PER_IMAGE, _BATCH = 12_000, 0.1, 64
@@ -33,7 +33,7 @@ def find_copies(
     """Each image's group, counted from 0, or -1 if it has no copy. Without `full_size`, thumbnails decide."""
     first_of = firsts(content_keys(images))
     links = [np.stack([np.arange(len(images)), first_of], 1)]
-    if (side := min(*images.shape[-2:], _SIDE)) >= _LEAST_SIDE:
+    if (side := min(*images.shape[-2:], _SIDE)) >= LEAST_SIDE:
         pairs = _candidates(first_of, neighbours, distances)
         picture = lru_cache(_PICTURES_KEPT)(lambda row: square(images[row], side))
         starts = range(0, len(pairs), _BATCH)

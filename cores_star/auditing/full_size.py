@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 from cores_star.auditing.alignment import placement
 
 _ALIGNED_SIDE = 256
-_LEAST_SIDE = 32  # a smaller picture has too little detail to tell a copy from a lookalike
+LEAST_SIDE = 32  # a smaller picture has too little detail to tell a copy from a lookalike
 _OVERHANG = 1.5  # pixels, by which a copy may seem to reach beyond its original
 _BLUR = 1.5  # pixels; it evens out JPEG's noise and the differences between resampling filters
 _SLACK = 0.5  # pixels
@@ -32,7 +32,7 @@ def agree(first: Image.Image, second: Image.Image) -> bool:
     )
     box = left * whole.width, top * whole.height, right * whole.width, bottom * whole.height
     size = min(part.width, round(box[2] - box[0])), min(part.height, round(box[3] - box[1]))
-    if min(size) < _LEAST_SIDE or max(max(-left, right - 1) * size[0], max(-top, bottom - 1) * size[1]) > _OVERHANG:
+    if min(size) < LEAST_SIDE or max(max(-left, right - 1) * size[0], max(-top, bottom - 1) * size[1]) > _OVERHANG:
         return False
     margin = math.ceil(max(0, -box[0], -box[1], box[2] - whole.width, box[3] - whole.height))
     cut = ImageOps.expand(whole, margin).resize(

@@ -87,9 +87,10 @@ def choose_images(whole: Listing, settings: DataConfig, seed: int) -> Choice:
     if listing.table and not settings.joined_tags:
         refuse_joined_tags(class_names, listing.table)
     ballots = listing.ballots.values()
-    refuse_respellings((label for ballot in ballots for label in ballot.values()), "labels", settings.root)
+    voted = {label for ballot in ballots for label in ballot.values()}
+    refuse_respellings(voted, "labels", settings.root)
     refuse_respellings((annotator for ballot in ballots for annotator in ballot), "annotators", settings.root)
-    if outvoted := sorted({label for ballot in listing.ballots.values() for label in ballot.values()} - {*class_names}):
+    if outvoted := sorted(voted - {*class_names}):
         listing = listing.warning(
             f"Votes for {listed(list(map(repr, outvoted)))} are ignored: no image has that label."
         )

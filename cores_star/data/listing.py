@@ -112,10 +112,11 @@ def other_files(folder: Path) -> list[Path]:
 
 
 def no_images(folder: Path) -> CoresStarError:
-    suffixes = Counter(path.suffix.lower() or "without a suffix" for path in other_files(folder))
+    files = other_files(folder)
+    suffixes = Counter(path.suffix.lower() or "without a suffix" for path in files)
     found = f", only {listed([f'{count:,} {suffix}' for suffix, count in suffixes.most_common(3)])}" * bool(suffixes)
     remedy = "Expected JPEG, PNG or another format that Pillow reads."
-    if any(_is_dicom(path) for path in other_files(folder)[:20]):
+    if any(_is_dicom(path) for path in files[:20]):
         remedy = "Those are DICOM files. Convert each to PNG first, such as with DCMTK: dcmj2pnm +on2 a.dcm a.png"
     return CoresStarError(f"{folder} holds no images{found}. {remedy}")
 

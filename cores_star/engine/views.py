@@ -38,9 +38,8 @@ def as_input(view: Tensor) -> Tensor:
 
 
 def augmentations(config: AugmentConfig, side: int) -> tuple[Weak, Strong]:
-    padding = max(
-        round(config.padding * side), int(config.padding > 0)
-    )  # without any, a network learns small images by heart
+    # Without any shift, a network learns small images by heart.
+    padding = max(round(config.padding * side), int(config.padding > 0))
     return (
         Weak(padding=padding, flip=config.flip),
         Strong(policy=config.policy, padding=padding, flip=config.flip, cutout=config.cutout),

@@ -84,9 +84,9 @@ class Outcome:
     @cached_property
     def remarks(self) -> dict[int, str]:
         """The audit's reasons to drop an image, by row, unless a person has kept it."""
-        merged, names = dict[int, str](), self.data.names
+        merged, names = dict[int, str](), self.data.names if self.data.decisions else ()
         for row, remark in (item for finding in self.findings.values() for item in finding.remarks.items()):
-            if not self.data.decisions or names[row] not in self.data.decisions:
+            if not names or names[row] not in self.data.decisions:
                 merged[row] = f"{merged[row]}; {remark}" if row in merged else remark
         return merged
 

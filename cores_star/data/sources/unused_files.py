@@ -18,11 +18,11 @@ _MOST_FILES, _MOST_BYTES = 200, 2**22
 def refuse_unused_files(root: Path, listing: Listing, given: list[Path]) -> None:
     """Those that are `given` by another flag are used."""
     used = {path.absolute() for path in (*listing.read, *given)}
-    parts = [part for part in (listing, listing.held_out) if part]
-    names = [PurePosixPath(image.replace("\\", "/").casefold()) for part in parts for image in part.ids]
     others = [path for path in other_files(root) if path.absolute() not in used and not NO_LABELS.search(path.name)]
     if not others:
         return
+    parts = [part for part in (listing, listing.held_out) if part]
+    names = [PurePosixPath(image.replace("\\", "/").casefold()) for part in parts for image in part.ids]
     enough, stems = min(_ENOUGH_NAMED, len(names) / 2), {name.stem for name in names}
     sidecars = [path for path in others if path.suffix.lower() in _TEXT_SUFFIXES and path.stem.casefold() in stems]
     if len(sidecars) >= enough:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
-from scipy.stats import beta
 from torch import Tensor
 
 from cores_star.data.dataset import TrainingData
@@ -21,11 +20,10 @@ from cores_star.methods.head_search import HeadChoice
 from cores_star.methods.on_backbone import BackboneResult
 from cores_star.methods.soft_labels import dense_soft_labels
 from cores_star.models.operating_point import TO_A_PERSON
-from cores_star.run.calibrating.requirements import label_doubts, operating_point
+from cores_star.run.calibrating.requirements import label_doubts, operating_point, upper_bound
 
 _MOST_SCORED = 10_000
 _WIDEST_FACTOR = 10
-_CONFIDENCE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +64,7 @@ def _least_right(
     """
     agrees = predicted == data.labels[rows]
     checked = data.spot_checked[rows] & (predicted != data.labels_before_review(data.class_names)[rows])
-    borne_out = int(agrees[checked].sum())
-    share = beta.ppf(1 - _CONFIDENCE, borne_out, checked.sum() - borne_out + 1) if borne_out else 0.0
+    share = 1 - float(upper_bound((~agrees[checked]).sum(), checked.sum()))
     claimed = credits[~agrees].sum()
     vouched_for = max((1 - ambiguity) * claimed, share * (~agrees & ~data.trusted[rows]).sum())
     return float(credits[agrees].sum() + min(vouched_for, claimed))

@@ -35,7 +35,7 @@ def operating_point(
         label = class_names.index(name)
         values, order = probabilities[:, label].sort()
         missed, total = (truth[order, label].cumsum(0) - truth[order, label]).numpy(), float(truth[:, label].sum())
-        sure = _upper_bound(missed, total) <= 1 - rate
+        sure = upper_bound(missed, total) <= 1 - rate
         claims[label] = float(values[(sure if sure.any() else missed <= (1 - rate) * total / 2).nonzero()[0][-1]])
         promises.append(f"find {_shown(rate)} of {name}")
         if not sure.any():
@@ -49,7 +49,7 @@ def operating_point(
     for promise, labels, allowed in _limits_on_errors(required, class_names):
         among = torch.isin(decided, torch.tensor(labels)) & (confidence >= torch.from_numpy(needs)[decided])
         values, order = confidence[among].sort(descending=True)
-        sure = _upper_bound((1 - right[among][order]).cumsum(0).numpy(), 1 + np.arange(len(order))) <= allowed
+        sure = upper_bound((1 - right[among][order]).cumsum(0).numpy(), 1 + np.arange(len(order))) <= allowed
         needs[labels] = needs[labels].clip(min=float(values[sure.nonzero()[0][-1]]) if sure.any() else NEVER)
         promises.append(promise)
         if not sure.any():
@@ -78,7 +78,7 @@ def _limits_on_errors(required: RequireConfig, class_names: list[str]) -> Iterat
         yield f"err in at most {_shown(required.error)} of the decisions", [*range(len(class_names))], required.error
 
 
-def _upper_bound(errors: np.ndarray, count: np.ndarray | float) -> np.ndarray:
+def upper_bound(errors: np.ndarray | float, count: np.ndarray | float) -> np.ndarray:
     """Clopper and Pearson's, on the rate of errors."""
     return beta.ppf(_CONFIDENCE, errors + 1, np.maximum(count - errors, 1e-9))
 
